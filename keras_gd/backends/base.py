@@ -1,0 +1,118 @@
+"""What keras-gd needs from a backend, with defaults for those whose variables are Keras's own."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import keras
+
+from keras_gd.arrays import Array, Arrays, Variable
+from keras_gd.backends.kernels import Kernel
+from keras_gd.interrupts import uninterrupted
+
+Cell: TypeAlias = Any  # A variable in the form that `read` and `write` take.
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+LARGE = 2**17  # From this many elements on, passes over memory cost more than calls do.
+
+
+class Rows(NamedTuple):
+    """A sparse gradient. No id comes twice; −1, with a row of zeros, pads it to a fixed length."""
+
+    ids: Array
+    values: Array
+
+
+def entries(gradient: Array | Rows) -> Array:
+    return gradient.values if isinstance(gradient, Rows) else gradient
+
+
+class Backend:
+    xp: Arrays
+    widest = "float32"  # The dtype of learning rates and norms.
+
+    def cell(self, variable: Variable) -> Cell:
+        return variable
+
+    def read(self, cell: Cell) -> Array:
+        return cell.value
+
+    def write(self, cell: Cell, value: Array) -> None:
+        cell.assign(value)
+
+    def tensor(self, value: Any, dtype: str) -> Array:
+        """A number, list, array, tensor or variable as a tensor of `dtype`."""
+        return keras.ops.convert_to_tensor(value, dtype)
+
+    def is_tracing(self) -> bool:
+        """Whether tensors are symbols now, so that their values cannot be seen."""
+        raise NotImplementedError
+
+    def as_written(self, function: Function) -> Function:
+        """Marks a function whose Python source a tracer must not rewrite."""
+        return function
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        """A scope whose work happens once and now, also in the middle of a trace."""
+        return contextlib.nullcontext()
+
+    def shape(self, gradient: Any) -> tuple[int | None, ...] | None:
+        """The dense shape, with None for what a trace does not know."""
+        return tuple(gradient.shape)
+
+    def after_checks(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+        """A scope whose work waits for the run-time checks that `gradient` and `require` put on `values`."""
+        return contextlib.nullcontext()
+
+    def require(self, condition: Array, message: str, value: Array) -> Array:
+        """Returns the scalar `value`. Traced code fails first where `condition` is false, if the backend can."""
+        return value
+
+    def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array | Rows:
+        """What autodiff or a user gave for a variable of `shape`, as a direction of ascent in `dtype`."""
+        return self.tensor(value, dtype)
+
+    def dense(self, gradient: Array | Rows, shape: tuple[int, ...]) -> Array:
+        return gradient
+
+    def used_rows(self, rows: Rows, shape: tuple[int, ...]) -> Array:
+        """Whether each row has a gradient, in a shape that broadcasts to `shape`."""
+        raise NotImplementedError
+
+    def gather(self, cell: Cell, ids: Array) -> Array:
+        raise NotImplementedError
+
+    def scatter(self, cell: Cell, ids: Array, values: Array) -> None:
+        raise NotImplementedError
+
+    def sum_over_replicas(self, gradients: list[Any]) -> list[Any]:
+        return gradients
+
+    def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        """A vector of each array's Euclidean norm, or distance from its origin. No square overflows."""
+        raise NotImplementedError
+
+    def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
+        """Runs an action, which changes only `cells`, if `condition` holds."""
+        if condition:
+            action()
+
+    def call(self, function: Callable[..., Any], fixed: Hashable, *arguments: Any, large: bool) -> Any:
+        """`function(fixed, *arguments)` for one variable: nested cells and tensors."""
+        return function(fixed, *arguments)
+
+    def fuses(self, dtype: str) -> bool:
+        """Whether `run_kernel` takes variables of `dtype`."""
+        return False
+
+    def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
+        """Updates variables in place. Each has a sequence of cells: its weight, then its slots."""
+        raise NotImplementedError
+
+    def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:
+        """An update of `cells` in a form that is cheap to call eagerly again and again."""
+        return update
+
+    def atomically(self, update: Callable[..., None], *arguments: Any) -> None:
+        with uninterrupted():
+            update(*arguments)

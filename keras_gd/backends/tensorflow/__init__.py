@@ -1,0 +1,1 @@
+"""TensorFlow: fused kernels where they fit, and shared traced functions elsewhere."""

@@ -1,0 +1,162 @@
+"""The TensorFlow backend. It works on resource handles, so each replica updates its own copy."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_gd.arrays import Array, Variable, working_dtype
+from keras_gd.backends.base import LARGE, Backend, Cell, Function, Rows
+from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
+from keras_gd.backends.tensorflow import shared, sparse
+from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
+
+xp = TensorFlowArrays()
+
+
+def _half_square(_: None, x: tf.Tensor, origin: tf.Tensor | None) -> tf.Tensor:
+    x = xp.cast(x, working_dtype(x.dtype.name))
+    if origin is not None:
+        x = x - xp.cast(origin, x.dtype.name)
+    return tf.nn.l2_loss(xp.cast(tf.abs(x) if x.dtype.is_complex else x, "float64"))
+
+
+def _replicas() -> Any:
+    """The replica context, if there are several replicas."""
+    return (
+        tf.distribute.get_replica_context() if tf.distribute.get_strategy().num_replicas_in_sync > 1 else None
+    )
+
+
+class TensorFlowBackend(Backend):
+    xp = xp
+    widest = "float64"
+
+    def cell(self, variable: Variable) -> Cell:
+        cell = variable.value if isinstance(variable, keras.Variable) else variable
+        strategy = getattr(cell, "distribute_strategy", None)
+        if (
+            strategy
+            and strategy.num_replicas_in_sync > 1
+            and not isinstance(cell, tf.distribute.DistributedValues)
+        ):
+            raise ValueError(f"keras_gd needs a strategy that mirrors its variables. Received: {strategy}")
+        return cell
+
+    def read(self, cell: Cell) -> Array:
+        return tf.raw_ops.ReadVariableOp(resource=cell.handle, dtype=cell.dtype)
+
+    def write(self, cell: Cell, value: Array) -> None:
+        if isinstance(cell, tf.distribute.DistributedValues) and _replicas() is None:
+            cell.assign(value)  # Outside `strategy.run`, every copy.
+        else:
+            tf.raw_ops.AssignVariableOp(resource=cell.handle, value=value)
+
+    def tensor(self, value: Any, dtype: str) -> Array:
+        if not isinstance(value, tf.Tensor):
+            is_tensor = isinstance(value, keras.Variable) or tf.is_tensor(value)
+            value = tf.convert_to_tensor(value if is_tensor else np.asarray(value))
+        return xp.cast(value, dtype)
+
+    def is_tracing(self) -> bool:
+        return not tf.executing_eagerly()
+
+    def as_written(self, function: Function) -> Function:
+        return tf.autograph.experimental.do_not_convert(function)
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return tf.init_scope()
+
+    def shape(self, gradient: Any) -> tuple[int | None, ...] | None:
+        is_sparse = isinstance(gradient, tf.IndexedSlices)
+        shape = (gradient.values if is_sparse else gradient).shape
+        if isinstance(shape, tf.TensorShape):
+            if shape.rank is None:
+                return None
+            shape = shape.as_list()
+        return (None, *shape[1:]) if is_sparse else tuple(shape)
+
+    def after_checks(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+        checked = [x for x in values if tf.is_symbolic_tensor(x) and x.op.type == "EnsureShape"]
+        return tf.control_dependencies([tf.group(checked)]) if checked else contextlib.nullcontext()
+
+    def require(self, condition: Array, message: str, value: Array) -> Array:
+        with tf.control_dependencies([tf.debugging.Assert(condition, [message, value])]):
+            return tf.ensure_shape(value, ())
+
+    def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array | Rows:
+        if isinstance(value, tf.IndexedSlices):
+            ids = tf.convert_to_tensor(value.indices)
+            if tf.executing_eagerly() and np.any((ids.numpy() < 0) | (ids.numpy() >= shape[0])):
+                raise ValueError(f"A sparse gradient's indices must be in [0, {shape[0]}). Received: {ids}")
+            values = tf.ensure_shape(self.tensor(value.values, dtype), [None, *shape[1:]])
+            return sparse.merged(tf.ensure_shape(ids, [None]), values, shape[0])
+        if isinstance(value, tf.SparseTensor):
+            value = tf.sparse.to_dense(tf.sparse.reorder(value))
+        tensor = self.tensor(value, dtype)
+        return (
+            tensor
+            if tf.executing_eagerly() or tensor.shape.is_fully_defined()
+            else tf.ensure_shape(tensor, shape)
+        )
+
+    def dense(self, gradient: Array | Rows, shape: tuple[int, ...]) -> Array:
+        return sparse.dense(gradient, shape) if isinstance(gradient, Rows) else gradient
+
+    def used_rows(self, rows: Rows, shape: tuple[int, ...]) -> Array:
+        return sparse.used(rows, shape)
+
+    # These two run only under XLA, which skips the padding's ids and updates in place. TensorFlow's own
+    # sparse kernels would make every later read of the variable copy it.
+    def gather(self, cell: Cell, ids: Array) -> Array:
+        return tf.gather(self.read(cell), tf.maximum(ids, 0))
+
+    def scatter(self, cell: Cell, ids: Array, values: Array) -> None:
+        self.write(cell, tf.tensor_scatter_nd_update(self.read(cell), ids[:, None], values))
+
+    def sum_over_replicas(self, gradients: list[Any]) -> list[Any]:
+        replicas = _replicas()
+        return gradients if replicas is None else replicas.all_reduce(tf.distribute.ReduceOp.SUM, gradients)
+
+    def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        def half_square(x: tf.Tensor, origin: tf.Tensor | None) -> tf.Tensor:
+            if (x.shape.num_elements() or 0) < LARGE:
+                return _half_square(None, x, origin)
+            return shared.call(_half_square, None, (x, origin), xla=True)  # No float64 copy is made.
+
+        return tf.sqrt(2 * tf.stack(list(map(half_square, arrays, origins or [None] * len(arrays)))))
+
+    def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
+        tf.cond(condition, action, lambda: None)
+
+    def call(self, function: Callable[..., Any], fixed: Hashable, *arguments: Any, large: bool) -> Any:
+        return shared.call(function, fixed, arguments, xla=large)
+
+    def fuses(self, dtype: str) -> bool:
+        return dtype in ("float32", "float64")
+
+    def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
+        def constant(value: float) -> tf.Tensor:
+            return tf.constant(value, kernel.rate.dtype)
+
+        names: tuple[str, ...]
+        if isinstance(kernel, AdamKernel):
+            operation, names, zero = tf.raw_ops.ResourceApplyAdam, ("var", "m", "v", "grad"), constant(0)
+            fixed = {"lr": kernel.rate, "epsilon": kernel.epsilon, "beta1_power": zero, "beta2_power": zero}
+            fixed |= {"beta1": constant(kernel.beta), "beta2": constant(kernel.rho)}
+        elif isinstance(kernel, MomentumKernel):
+            operation, names = tf.raw_ops.ResourceApplyKerasMomentum, ("var", "accum", "grad")
+            fixed = {"lr": kernel.rate, "momentum": constant(kernel.beta), "use_nesterov": kernel.nesterov}
+        else:
+            operation, names = tf.raw_ops.ResourceApplyGradientDescent, ("var", "delta")
+            fixed = {"alpha": kernel.rate}
+        for own, gradient in zip(cells, gradients, strict=True):
+            operation(**dict(zip(names, [*(cell.handle for cell in own), gradient], strict=True)), **fixed)
+
+    def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:
+        if tf.distribute.has_strategy():
+            return update  # A trace would be tied to one replica's handles.
+        return tf.function(update, autograph=False, reduce_retracing=True)

@@ -1,0 +1,78 @@
+"""PyTorch: in-place updates, a list of variables at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from keras_gd.arrays import Array, Arrays, working_dtype
+from keras_gd.backends.base import Backend, Cell
+from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
+
+
+class TorchArrays(Arrays):
+    def maximum(self, a: Array, b: Array) -> Array:
+        return torch.clamp(a, min=b)
+
+    def scale(self, factor: Array, x: Array) -> Array:
+        return factor.to(x.dtype) * x
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.to(getattr(torch, dtype))
+
+    def dtype(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+
+class TorchBackend(Backend):
+    xp = TorchArrays(torch)
+    widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
+
+    def read(self, cell: Cell) -> Array:
+        return cell.value.detach()
+
+    def write(self, cell: Cell, value: Array) -> None:
+        cell.value.detach().copy_(value)
+
+    def is_tracing(self) -> bool:
+        return torch.compiler.is_compiling()
+
+    def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
+        if isinstance(value, torch.Tensor) and self.xp.dtype(value) == dtype:
+            return value.to_dense() if value.is_sparse else value
+        return self.tensor(value, dtype)
+
+    def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        xp = self.xp
+        arrays = [xp.cast(x.detach(), working_dtype(xp.dtype(x))) for x in arrays]
+        if origins is not None:
+            arrays = torch._foreach_sub(arrays, list(origins))
+        arrays = [x.abs() if x.is_complex() else x for x in arrays]
+        return torch.stack(torch._foreach_norm(arrays, 2, dtype=getattr(torch, self.widest)))
+
+    def fuses(self, dtype: str) -> bool:
+        # Under `torch.compile` the pure rule is fused anyway.
+        return dtype in ("float32", "float64") and not self.is_tracing()
+
+    def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
+        weights, *slots = ([cell.value for cell in column] for column in zip(*cells, strict=True))
+        rate, gradients = float(kernel.rate), [g.contiguous() for g in gradients]
+        if isinstance(kernel, AdamKernel):
+            late = torch.full((), 2.0**40, device=weights[0].device)  # A step at which no bias is left.
+            torch._fused_adam_(
+                *(weights, gradients, *slots, [], [late] * len(weights)),
+                **{"lr": rate, "beta1": kernel.beta, "beta2": kernel.rho, "eps": float(kernel.epsilon)},
+                **{"weight_decay": 0.0, "amsgrad": False, "maximize": False},
+            )
+            return
+        if isinstance(kernel, MomentumKernel):
+            torch._foreach_mul_(slots[0], torch.tensor(kernel.beta, dtype=weights[0].dtype))
+            torch._foreach_add_(slots[0], gradients, alpha=-rate)
+            torch._foreach_add_(weights, slots[0], alpha=kernel.beta if kernel.nesterov else 1)
+            if not kernel.nesterov:
+                return
+        torch._foreach_add_(weights, gradients, alpha=-rate)
+
+    def atomically(self, update: Callable[..., None], *arguments: Any) -> None:
+        with torch.no_grad():
+            super().atomically(update, *arguments)

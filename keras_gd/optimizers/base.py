@@ -1,0 +1,218 @@
+"""What all our optimizers share: Keras's interface around a pure rule."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.arrays import Array, Variable, real_dtype, working_dtype
+from keras_gd.backends import backend
+from keras_gd.backends.base import Cell
+from keras_gd.keras_internals import OpenOptimizer
+from keras_gd.optimizers import checks
+from keras_gd.optimizers.rule import UpdateRule
+from keras_gd.optimizers.target import Target
+from keras_gd.optimizers.update import Options, Update
+
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Any]
+
+
+@dataclasses.dataclass
+class _Workings:
+    """Kept in one plain object, because Keras and TensorFlow wrap and walk an optimizer's containers."""
+
+    targets: list[Target | None] = dataclasses.field(default_factory=list)
+    by_id: dict[int, Target | None] = dataclasses.field(default_factory=dict)
+    shared: list[Cell] = dataclasses.field(default_factory=list)
+    compiled: Callable[..., Callable[..., None]] | None = None
+    loaded: list[np.ndarray] | None = None  # Saved state that waits for `build`.
+    before_loading: list[np.ndarray] = dataclasses.field(default_factory=list)
+
+
+class RuleOptimizer(OpenOptimizer):
+    """A Keras optimizer that runs an `UpdateRule`. A subclass gives `rule`, and keeps each of its own
+    arguments in an attribute of the same name.
+
+    Args:
+        learning_rate: A number, a Keras schedule, or a function without arguments.
+        lazy: For a sparse gradient, leave the weights and state of unused rows as they are.
+        **options: Those of `keras.optimizers.Optimizer`.
+    """
+
+    def __init__(self, learning_rate: Rate, lazy: bool = False, **options: Any) -> None:
+        super().__init__(checks.rate(learning_rate), backend.widest, **checks.options(options))
+        self.lazy = arguments.flag("lazy", lazy)
+        self._workings = _Workings()
+
+    @property
+    def rule(self) -> UpdateRule:
+        raise NotImplementedError
+
+    @property
+    def learning_rate(self) -> Array:
+        return super().learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Rate) -> None:
+        is_symbol = keras.ops.is_tensor(value) and backend.is_tracing()
+        OpenOptimizer.learning_rate.fset(self, value if is_symbol else checks.rate(value))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | dataclasses.asdict(self.rule) | {"lazy": self.lazy}  # type: ignore[call-overload]
+
+    @backend.as_written
+    def build(self, variables: Iterable[Variable]) -> None:
+        if self.built:
+            return
+        variables = checks.variables(variables)
+        super().build(variables)
+        workings = self._workings
+        workings.shared = [self._add((), backend.widest, name) for name in self.rule.shared]
+        workings.targets = [self._new_target(index, variable) for index, variable in enumerate(variables)]
+        workings.by_id = dict(zip(map(id, variables), workings.targets, strict=True))
+        workings.compiled = functools.lru_cache(maxsize=16)(self._compile)
+        if workings.loaded is not None:
+            with backend.eagerly():
+                self._finish_loading(workings.loaded)
+
+    def add_variable_from_reference(
+        self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
+    ) -> Variable:
+        """As in Keras, but in float32 for a half-precision variable."""
+        dtype = working_dtype(keras.backend.standardize_dtype(reference_variable.dtype))
+        return self.add_beside(reference_variable, name or "var", dtype, initializer)
+
+    def _add(self, shape: tuple[int, ...], dtype: str, name: str) -> Cell:
+        return backend.cell(self.add_variable(shape, dtype=dtype, name=name))
+
+    def _new_target(self, index: int, variable: Variable) -> Target | None:
+        if getattr(variable, "overwrite_with_gradient", False):
+            return None
+        shape, dtype = tuple(variable.shape), keras.backend.standardize_dtype(variable.dtype)
+        working = working_dtype(dtype)
+
+        def slot(name: str) -> Cell:
+            slot_dtype = real_dtype(working) if name in self.rule.real_slots else working
+            return backend.cell(self.add_beside(variable, name, slot_dtype, "zeros"))
+
+        average, total = (None if kept is None else backend.cell(kept) for kept in self.kept_by_keras(index))
+        marks_rows = self.lazy and total is not None and shape
+        return Target(
+            shape,
+            dtype,
+            decays=self.decays(variable),
+            weight=backend.cell(variable),
+            slots=tuple(map(slot, self.rule.slots)),
+            remainder=slot("remainder") if working != dtype else None,
+            average=average,
+            total=total,
+            used=self._add((shape[0], *[1] * (len(shape) - 1)), "float32", f"used_{index}")
+            if marks_rows
+            else None,
+        )
+
+    def target(self, variable: Variable) -> Target:
+        """What is kept for a variable that this optimizer was built for."""
+        target = self._workings.by_id.get(id(variable))
+        return target or self._workings.targets[self.index_of(variable)]  # type: ignore[return-value]
+
+    @backend.as_written
+    def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
+        """Updates the variables by their gradients. On an error, nothing has changed."""
+        grads, variables = checks.pairs(grads, trainable_variables, self.built_for)
+        if not grads:
+            return
+        self.build(variables)
+        rate = self._checked_rate()
+        grads, variables = checks.present(grads, variables)
+        targets = tuple(map(self.target, variables))
+        checks.fit(grads, variables, targets)
+        if None in targets:
+            grads, variables = self.overwrite_with_gradients(grads, variables)
+            targets = tuple(filter(None, targets))
+        grads = backend.sum_over_replicas(grads)
+        gradients = [
+            backend.gradient(g, t.shape, t.working_dtype) for g, t in zip(grads, targets, strict=True)
+        ]
+        with backend.after_checks([*gradients, rate]):
+            backend.atomically(self._runner(targets), gradients, rate)
+
+    def _runner(self, targets: tuple[Target, ...]) -> Callable[..., None]:
+        """Eagerly, a traced update is far cheaper than many ops, but no cheaper than one kernel a variable.
+        Constraints are users' code, which may not be traceable."""
+        update = self._update()
+        is_direct = update.constraints or backend.is_tracing() or update.is_all_kernels(targets)
+        if is_direct:
+            return functools.partial(update.run, targets)
+        return self._workings.compiled(update.rule, update.options, targets)
+
+    def _compile(
+        self, rule: UpdateRule, options: Options, targets: tuple[Target, ...]
+    ) -> Callable[..., None]:
+        update = self._update()
+        return backend.compiled(lambda gradients, rate: update.run(targets, gradients, rate), update.cells)
+
+    def _update(self) -> Update:
+        workings = self._workings
+        pairs = zip(workings.targets, self.built_for, strict=True)
+        constraints = {target: v.constraint for target, v in pairs if target and v.constraint is not None}
+        options = Options(*(getattr(self, name) for name in Options._fields))
+        targets = list(filter(None, workings.targets))
+        return Update(self.rule, options, targets, constraints, backend.cell(self.calls), workings.shared)
+
+    def _checked_rate(self) -> Array:
+        rate = self.learning_rate
+        if isinstance(rate, keras.Variable):
+            return backend.read(backend.cell(rate))
+        rate = backend.tensor(rate, backend.widest)
+        if not backend.is_tracing():
+            arguments.non_negative("learning_rate", float(rate))
+        valid = (rate >= 0) & backend.xp.isfinite(rate)
+        return backend.require(valid, "`learning_rate` must be a finite number, 0 or more. Received:", rate)
+
+    @backend.as_written
+    def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
+        if self.use_ema and self.built:
+            update = self._update()
+            # Before the first update the averages are zeros, which must not reach the weights.
+            backend.when(
+                backend.tensor(self.iterations, "int32") > 0, update.overwrite_with_averages, update.cells
+            )
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        for index, value in enumerate(self._workings.loaded or []):
+            if index >= len(self.variables):
+                store[str(index)] = value
+
+    def load_own_variables(self, store: Any) -> None:
+        """Keras drops the state that is loaded into an optimizer not yet built. This keeps it for `build`."""
+        extra = len(store.keys()) - len(self.variables)
+        if self.built or extra <= 0:
+            super().load_own_variables(store)
+            return
+        values = [np.array(store[str(index)]) for index in range(len(store.keys()))]
+        if any(value.shape for value in values[: len(self.variables)]):
+            super().load_own_variables(store)
+            return
+        self._workings.before_loading = [variable.numpy() for variable in self.variables]
+        self._workings.loaded = values
+        for variable, value in zip(self.variables, values, strict=False):
+            variable.assign(value)
+
+    def _finish_loading(self, values: list[np.ndarray]) -> None:
+        self._workings.loaded = None
+        start = len(self._workings.before_loading)  # These are in place, and may have been set since.
+        if [value.shape for value in values] != [tuple(variable.shape) for variable in self.variables]:
+            warnings.warn(
+                f"The state loaded into {self.name!r} is for other variables, so it is not used.",
+                stacklevel=2,
+            )
+            start, values = 0, self._workings.before_loading
+        for variable, value in zip(self.variables[start:], values[start:], strict=False):
+            variable.assign(value)

@@ -1,0 +1,123 @@
+"""Checks that run before an optimizer changes anything."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.arrays import Variable
+from keras_gd.backends import backend
+from keras_gd.events import variable_name
+from keras_gd.optimizers.target import Target
+
+_OPTIONS = {
+    "weight_decay": arguments.non_negative,
+    "clipnorm": arguments.positive,
+    "global_clipnorm": arguments.positive,
+    "clipvalue": arguments.positive,
+    "loss_scale_factor": arguments.positive,
+    "use_ema": arguments.flag,
+    "ema_momentum": lambda name, value: arguments.number(name, value, "in [0, 1]", lambda x: 0 <= x <= 1),
+    "ema_overwrite_frequency": arguments.count,
+    # Keras refuses 1, which can only mean no accumulation.
+    "gradient_accumulation_steps": lambda name, value: (
+        None if arguments.count(name, value) == 1 else int(value)
+    ),
+}
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "momentum": "beta",
+    "beta_1": "beta",
+    "beta_2": "rho",
+    "eps": "epsilon",
+}
+
+
+def rate(value: Any) -> Any:
+    return value if callable(value) else arguments.non_negative("learning_rate", value)
+
+
+def options(given: dict[str, Any]) -> dict[str, Any]:
+    for name, value in given.items():
+        if name not in _OPTIONS and name != "name":
+            hint = (
+                f"keras_gd calls it `{_OTHER_NAMES[name]}`"
+                if name in _OTHER_NAMES
+                else f"The options are {', '.join(_OPTIONS)}"
+            )
+            raise ValueError(f"Unknown argument `{name}`. {hint}. Received: {name}={value!r}")
+    return {n: _OPTIONS[n](n, v) if n in _OPTIONS else v for n, v in given.items() if v is not None}
+
+
+def variables(given: Iterable[Variable]) -> list[Variable]:
+    checked = list(given)
+    for variable in checked:
+        if not hasattr(variable, "assign"):
+            raise TypeError(
+                f"An optimizer updates variables. Received a {type(variable).__name__}: {variable!r}"
+            )
+        dtype = keras.backend.standardize_dtype(variable.dtype)
+        if not dtype.startswith(("float", "bfloat", "complex")):
+            raise ValueError(
+                f"Variable {variable_name(variable)!r} must be a float or complex. Received: {dtype}"
+            )
+    if len(set(map(id, checked))) < len(checked):
+        raise ValueError("Each variable must be listed once. Received a list with repeats.")
+    return checked
+
+
+def pairs(gradients: Any, given: Any, built_for: Sequence[Variable]) -> tuple[list[Any], list[Variable]]:
+    """The two arguments of `apply`, as lists of one length."""
+    for name, value in ("grads", gradients), ("trainable_variables", given):
+        if hasattr(value, "dtype") or isinstance(value, dict):
+            raise TypeError(arguments.complaint(name, "a list, with one item for each variable", value))
+    gradients, chosen = list(gradients), list(built_for if given is None else given)
+    if gradients and given is None and not chosen:
+        raise ValueError("`apply` needs the variables, unless `optimizer.build(variables)` came first.")
+    if gradients and len(gradients) != len(chosen):
+        raise ValueError(
+            f"`grads` must have one gradient for each variable. Received {len(gradients)} for {len(chosen)}."
+        )
+    return gradients, chosen
+
+
+def present(gradients: list[Any], given: list[Variable]) -> tuple[list[Any], list[Variable]]:
+    """Leaves out the variables whose gradient is None."""
+    absent = [variable_name(v) for g, v in zip(gradients, given, strict=True) if g is None]
+    if not absent:
+        return gradients, given
+    if len(absent) == len(given):
+        raise ValueError(f"No gradients provided for any variable: the loss does not depend on {absent}.")
+    warnings.warn(f"Gradients do not exist for variables {absent}, so they stay as they are.", stacklevel=3)
+    return [g for g in gradients if g is not None], [
+        v for g, v in zip(gradients, given, strict=True) if g is not None
+    ]
+
+
+def fit(gradients: list[Any], given: list[Variable], targets: Sequence[Target | None]) -> None:
+    """Each gradient must suit its variable."""
+    if len(set(targets)) < len(targets):
+        variables(given)
+    for gradient, variable, target in zip(gradients, given, targets, strict=True):
+        if target is None:
+            continue
+        gradient = gradient if hasattr(gradient, "dtype") else np.asarray(gradient)
+        shape = backend.shape(gradient)
+        if shape != target.shape and not _may_be(shape, target.shape):
+            raise ValueError(
+                f"The gradient of {variable_name(variable)!r} must have its shape, {target.shape}. Received: {shape}"
+            )
+        dtype = str(getattr(gradient.dtype, "name", gradient.dtype))
+        if "complex" in dtype and "complex" not in target.dtype:
+            raise ValueError(
+                f"The gradient of real {variable_name(variable)!r} must be real. Received: {dtype}"
+            )
+
+
+def _may_be(shape: tuple[int | None, ...] | None, wanted: tuple[int, ...]) -> bool:
+    return shape is None or (
+        len(shape) == len(wanted) and all(a in (None, b) for a, b in zip(shape, wanted, strict=True))
+    )

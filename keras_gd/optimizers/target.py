@@ -1,0 +1,113 @@
+"""One variable's update: the rule, weight decay, a constraint, half precision and sparse gradients."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keras_gd.arrays import Array, working_dtype
+from keras_gd.backends import backend
+from keras_gd.backends.base import LARGE, Cell, Rows
+from keras_gd.optimizers.rule import State, UpdateRule
+
+xp = backend.xp
+
+
+@dataclasses.dataclass(eq=False)
+class Target:
+    """A variable, and all that the optimizer keeps for it."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    decays: bool
+    weight: Cell
+    slots: tuple[Cell, ...]
+    remainder: Cell | None  # What a half-precision weight lost to rounding, so that small moves add up.
+    average: Cell | None
+    total: Cell | None  # Accumulated gradients.
+    used: Cell | None  # The rows of `total` that had a gradient, for `lazy`.
+
+    def __post_init__(self) -> None:
+        self.working_dtype = working_dtype(self.dtype)
+        self.large = math.prod(self.shape) >= LARGE
+        self.cells = (self.weight, *self.slots, *([] if self.remainder is None else [self.remainder]))
+
+
+class Scalars(NamedTuple):
+    coefficients: State
+    decay: Array | None  # The share of the weight that weight decay takes.
+
+
+def new_values(
+    rule: UpdateRule,
+    values: State,
+    g: Array,
+    scalars: Scalars,
+    mask: Array | None = None,
+    constraint: Callable[[Array], Array] | None = None,
+) -> tuple[State, State]:
+    """The next values of a target's `cells`, and the rule's sums. Only where `mask` is true do they change."""
+    stored, dtype = xp.dtype(values[0]), xp.dtype(g)
+    w, state = xp.cast(values[0], dtype), values[1 : 1 + len(rule.slots)]
+    if stored != dtype:
+        # A remainder that would change the rounding belongs to a weight that was since overwritten.
+        w = xp.where(xp.cast(w + values[-1], stored) == values[0], w + values[-1], w)
+    move, new_state = rule.step(xp, g, state, scalars.coefficients)
+    w = w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
+    if constraint is not None:
+        proposed = xp.cast(w, stored)
+        allowed = backend.tensor(constraint(proposed), stored)
+        if tuple(allowed.shape) != tuple(proposed.shape):
+            raise ValueError(
+                f"A constraint must keep the shape {proposed.shape}. It returned {allowed.shape}."
+            )
+        free, w = w, xp.where(allowed == proposed, w, xp.cast(allowed, dtype))
+        new_state = rule.constrained(xp, new_state, w - free)
+    new = (xp.cast(w, stored), *new_state)
+    if stored != dtype:
+        new += (w - xp.cast(new[0], dtype),)
+    if mask is not None:
+        new = tuple(xp.where(mask, after, before) for after, before in zip(new, values, strict=True))
+    return new, rule.sums(xp, g, state, new_state)
+
+
+def write(cells: tuple[Cell, ...], values: State) -> None:
+    for cell, value in zip(cells, values, strict=True):
+        backend.write(cell, value)
+
+
+def step_dense(
+    rule: UpdateRule, cells: tuple[Cell, ...], g: Array, scalars: Scalars, mask: Array | None
+) -> State:
+    values, sums = new_values(rule, tuple(map(backend.read, cells)), g, scalars, mask)
+    write(cells, values)
+    return sums
+
+
+def step_sparse(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars, lazy: bool) -> None:
+    """A large variable's step without a dense gradient."""
+    if lazy or (not rule.slots and scalars.decay is None):
+        backend.call(_step_rows, rule, cells, rows, scalars, large=True)
+        return
+    # All rows step with gradient 0, and the used ones are written over that. As one function, XLA would
+    # copy each table.
+    values = backend.call(_new_rows, rule, cells, rows, scalars, large=True)
+    backend.call(_coast, rule, cells, scalars, large=True)
+    backend.call(_scatter, rule, cells, rows.ids, values, large=True)
+
+
+def _step_rows(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars) -> None:
+    _scatter(rule, cells, rows.ids, _new_rows(rule, cells, rows, scalars))
+
+
+def _new_rows(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars) -> State:
+    return new_values(rule, tuple(backend.gather(cell, rows.ids) for cell in cells), rows.values, scalars)[0]
+
+
+def _coast(rule: UpdateRule, cells: tuple[Cell, ...], scalars: Scalars) -> None:
+    step_dense(rule, cells, backend.tensor(0, working_dtype(xp.dtype(cells[0]))), scalars, None)
+
+
+def _scatter(_: UpdateRule, cells: tuple[Cell, ...], ids: Array, values: State) -> None:
+    for cell, value in zip(cells, values, strict=True):
+        backend.scatter(cell, ids, value)

@@ -1,0 +1,188 @@
+"""One call of `apply`, on any backend: unscale, accumulate, clip, step, average, count."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from keras_gd.arrays import Array, real_dtype
+from keras_gd.backends import backend
+from keras_gd.backends.base import Cell, Rows, entries
+from keras_gd.optimizers import target as one
+from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.optimizers.target import Scalars, Target
+
+xp = backend.xp
+
+
+class Options(NamedTuple):
+    """The optimizer's attributes of these names."""
+
+    lazy: bool
+    weight_decay: float | None
+    clipnorm: float | None
+    global_clipnorm: float | None
+    clipvalue: float | None
+    use_ema: bool
+    ema_momentum: float
+    ema_overwrite_frequency: int | None
+    loss_scale_factor: float | None
+    gradient_accumulation_steps: int | None
+
+    @property
+    def are_plain(self) -> bool:
+        extras = self.weight_decay, self.clipnorm, self.global_clipnorm, self.clipvalue, self.use_ema
+        return not (any(extras) or self.loss_scale_factor or self.gradient_accumulation_steps)
+
+
+class Step(NamedTuple):
+    target: Target
+    gradient: Array | Rows
+    mask: Array | None = None
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Update:
+    rule: UpdateRule
+    options: Options
+    targets: Sequence[Target]  # All that the optimizer was built for.
+    constraints: dict[Target, Callable[[Array], Array]]
+    calls: Cell
+    shared: Sequence[Cell]
+
+    @property
+    def cells(self) -> list[Cell]:
+        own = (
+            cell for t in self.targets for cell in (*t.cells, t.average, t.total, t.used) if cell is not None
+        )
+        return [self.calls, *self.shared, *own]
+
+    def is_all_kernels(self, targets: Sequence[Target]) -> bool:
+        dtypes = {target.dtype for target in targets}
+        return self.options.are_plain and self.rule.has_kernel and all(map(backend.fuses, dtypes))
+
+    def run(self, targets: Sequence[Target], gradients: Sequence[Array | Rows], rate: Array) -> None:
+        steps = list(map(Step, targets, gradients))
+        if self.options.loss_scale_factor:
+            steps = [_mapped(step, lambda g: g / self.options.loss_scale_factor) for step in steps]
+        calls = backend.read(self.calls) + 1
+        if batches := self.options.gradient_accumulation_steps:
+            self._accumulate(steps)
+            release = functools.partial(self._release, set(targets), rate, calls // batches)
+            backend.when(calls % batches == 0, release, self.cells)
+        else:
+            self._update(steps, rate, calls)
+        backend.write(self.calls, calls)
+
+    def _accumulate(self, steps: list[Step]) -> None:
+        for target, g, _ in steps:
+            backend.write(target.total, backend.read(target.total) + backend.dense(g, target.shape))
+            if target.used is not None:
+                used = backend.used_rows(g, target.shape) if isinstance(g, Rows) else True
+                backend.write(target.used, xp.where(used, 1.0, backend.read(target.used)))
+
+    def _release(self, present: set[Target], rate: Array, t: Array) -> None:
+        steps = []
+        for target in self.targets:
+            total, mask = backend.read(target.total), None
+            if target.used is not None:
+                mask = backend.read(target.used) > 0
+            elif target not in present:
+                mask = xp.sum(xp.abs(total)) != 0  # It may have had a gradient earlier in this update.
+            steps.append(Step(target, total / self.options.gradient_accumulation_steps, mask))
+        self._update(steps, rate, t)
+        for cell in (cell for target in self.targets for cell in (target.total, target.used)):
+            if cell is not None:
+                backend.write(cell, xp.zeros_like(backend.read(cell)))
+
+    def _update(self, steps: list[Step], rate: Array, t: Array) -> None:
+        steps = self._clipped(steps)
+        shared = tuple(map(backend.read, self.shared))
+
+        @functools.cache
+        def scalars(dtype: str) -> Scalars:
+            own_rate, own_t, *own_shared = (xp.cast(x, real_dtype(dtype)) for x in (rate, t, *shared))
+            decay = own_rate * self.options.weight_decay if self.options.weight_decay else None
+            return Scalars(self.rule.coefficients(xp, own_rate, own_t, tuple(own_shared)), decay)
+
+        sums = self._move(steps, scalars)
+        if shared:
+            totals = tuple(
+                sum(xp.cast(x, backend.widest) for x in column) for column in zip(*sums, strict=True)
+            )
+            one.write(
+                tuple(self.shared),
+                self.rule.advance(xp, shared, totals, scalars(backend.widest).coefficients),
+            )
+        if self.options.use_ema:
+            self._average(t)
+
+    def _clipped(self, steps: list[Step]) -> list[Step]:
+        options = self.options
+        if limit := options.clipvalue:
+            return [_mapped(step, functools.partial(xp.clip, limit=limit)) for step in steps]
+        if not (limit := options.clipnorm or options.global_clipnorm):
+            return steps
+        norms = backend.norms([entries(step.gradient) for step in steps])
+        if options.global_clipnorm:
+            factors = [limit / xp.maximum(backend.norms([norms])[0], limit)] * len(steps)
+        else:
+            factors = xp.unstack(limit / xp.maximum(norms, limit))
+        return [_mapped(s, functools.partial(xp.scale, f)) for s, f in zip(steps, factors, strict=True)]
+
+    def _move(self, steps: list[Step], scalars: Callable[[str], Scalars]) -> list[State]:
+        """Moves each variable by the cheapest way that is exact for it, and returns the rule's sums."""
+        rule, sums = self.rule, []
+        fused: dict[str, list[Step]] = {}
+        moves: list[Callable[[], State | None]] = []
+        for target, g, mask in steps:
+            own = scalars(target.working_dtype)
+            own = own if target.decays else Scalars(own.coefficients, None)
+            constraint = self.constraints.get(target)
+            if isinstance(g, Rows):
+                if target.large and constraint is None and not rule.shared:
+                    moves.append(
+                        functools.partial(one.step_sparse, rule, target.cells, g, own, self.options.lazy)
+                    )
+                    continue
+                mask = backend.used_rows(g, target.shape) if self.options.lazy else None
+                g = backend.dense(g, target.shape)
+            if constraint is not None:
+                # Users' code may fail, so it all runs before the first write.
+                values, own_sums = one.new_values(
+                    rule, tuple(map(backend.read, target.cells)), g, own, mask, constraint
+                )
+                moves.append(functools.partial(one.write, target.cells, values))
+                sums.append(own_sums)
+            elif mask is None and own.decay is None and rule.has_kernel and backend.fuses(target.dtype):
+                fused.setdefault(target.dtype, []).append(Step(target, g))
+            else:
+                arguments = rule, target.cells, g, own, mask
+                moves.append(functools.partial(backend.call, one.step_dense, *arguments, large=target.large))
+        for dtype, group in fused.items():
+            kernel = rule.kernel(xp, scalars(dtype).coefficients)
+            backend.run_kernel(kernel, [s.target.cells for s in group], [s.gradient for s in group])
+        return sums + [own_sums for move in moves if (own_sums := move())]
+
+    def _average(self, t: Array) -> None:
+        share = xp.where(t == 1, 1.0, backend.tensor(1 - self.options.ema_momentum, backend.widest))
+        for target in self.targets:
+            backend.call(
+                _blend, target.working_dtype, target.average, target.weight, share, large=target.large
+            )
+        if frequency := self.options.ema_overwrite_frequency:
+            backend.when(t % frequency == 0, self.overwrite_with_averages, self.cells)
+
+    def overwrite_with_averages(self) -> None:
+        for target in self.targets:
+            backend.write(target.weight, xp.cast(backend.read(target.average), target.dtype))
+
+
+def _blend(dtype: str, average: Cell, weight: Cell, share: Array) -> None:
+    old = backend.read(average)
+    backend.write(average, old + xp.scale(share, xp.cast(backend.read(weight), dtype) - old))
+
+
+def _mapped(step: Step, function: Callable[[Array], Array]) -> Step:
+    g = step.gradient
+    return step._replace(gradient=Rows(g.ids, function(g.values)) if isinstance(g, Rows) else function(g))

@@ -1,0 +1,20 @@
+"""How a run ended."""
+
+import enum
+
+
+class Status(str, enum.Enum):
+    """How a run ended. Only `CONVERGED` is a success.
+
+    >>> Status.CONVERGED == "converged"
+    True
+    """
+
+    CONVERGED = "converged"
+    STALLED = "stalled"
+    DIVERGED = "diverged"
+    EXHAUSTED = "exhausted"
+    INTERRUPTED = "interrupted"
+
+    def __str__(self) -> str:
+        return self.value

@@ -1,0 +1,23 @@
+"""Stopping rules, for `StopWhen`, `minimize` and hand-written loops alike."""
+
+from keras_gd.stop.rules import (
+    Rule,
+    absolute_f,
+    absolute_w,
+    gradient_norm,
+    max_iterations,
+    no_improvement,
+    relative_f,
+    relative_w,
+)
+
+__all__ = [
+    "Rule",
+    "absolute_f",
+    "absolute_w",
+    "gradient_norm",
+    "max_iterations",
+    "no_improvement",
+    "relative_f",
+    "relative_w",
+]

@@ -1,0 +1,103 @@
+import math
+import signal
+
+import keras
+import numpy as np
+import pytest
+
+from keras_gd import GD, AdaptiveGD, Momentum
+from keras_gd.interrupts import uninterrupted
+
+
+@pytest.mark.parametrize("rate", [1, np.float32(0.5), np.int64(2), np.array(0.25), 0])
+def test_a_rate_of_any_number_type(rate):
+    w = keras.Variable(0.0)
+    Momentum(rate, beta=0).apply([1], [w])
+    assert w.numpy() == -rate
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        *[(GD, "learning_rate", rate) for rate in (-0.1, math.nan, math.inf, "0.1", None, True, [0.1])],
+        (Momentum, "beta", 1),
+        (Momentum, "beta", -0.1),
+        (Momentum, "nesterov", "no"),
+        (Momentum, "momentum", 0.9),
+        (AdaptiveGD, "rho", 1.5),
+        (AdaptiveGD, "epsilon", -1),
+        (AdaptiveGD, "lazy", "yes"),
+        (GD, "clipnorm", -1),
+        (GD, "weight_decay", math.nan),
+        (GD, "loss_scale_factor", 0),
+        (GD, "gradient_accumulation_steps", 2.5),
+    ],
+)
+def test_a_wrong_hyperparameter_is_named_with_its_value(kind, name, value):
+    with pytest.raises(ValueError, match=f"`{name}`") as error:
+        kind(**{name: value})
+    assert f"{name}={value!r}" in str(error.value)
+
+
+def test_a_wrong_rate_cannot_be_assigned():
+    gd = GD(0.5)
+    with pytest.raises(ValueError, match="learning_rate=-1"):
+        gd.learning_rate = -1
+    assert gd.get_config()["learning_rate"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("gradients", "message"),
+    [
+        ([[1.0], [1.0]], r"'b' must have its shape, \(2,\). Received: \(1,\)"),
+        ([[1.0], 1.0], r"Received: \(\)"),
+        ([[1.0], [1j, 1.0]], "must be real"),
+        ([[1.0]], "1 for 2"),
+        ([None, None], "No gradients"),
+    ],
+)
+def test_wrong_gradients_change_nothing(gradients, message):
+    a, b, gd = keras.Variable([1.0], name="a"), keras.Variable([1.0, 1.0], name="b"), GD()
+    with pytest.raises(ValueError, match=message):
+        gd.apply(gradients, [a, b])
+    assert a.numpy() == 1
+    assert gd.iterations.numpy() == 0
+
+
+def test_wrong_variables():
+    w, gd = keras.Variable(1.0), GD()
+    with pytest.raises(ValueError, match="listed once"):
+        gd.apply([1.0, 1.0], [w, w])
+    with pytest.raises(TypeError, match="updates variables"):
+        gd.apply([1.0], [keras.ops.ones(())])
+    with pytest.raises(ValueError, match="int32"):
+        gd.apply([1], [keras.Variable(1, dtype="int32", trainable=False)])
+    with pytest.raises(TypeError, match="must be a list"):
+        gd.apply([1.0], w)
+    gd.apply([1.0], [w])
+    with pytest.raises(ValueError, match="Unknown variable"):
+        gd.apply([1.0], [keras.Variable(1.0)])
+
+
+def test_a_failing_constraint_changes_nothing():
+    a, b = keras.Variable(1.0), keras.Variable(1.0)
+    b.constraint = lambda w: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        GD().apply([1.0, 1.0], [a, b])
+    assert (a.numpy(), b.numpy()) == (1, 1)
+
+
+def test_a_schedule_that_turns_negative_is_refused():
+    w, gd = keras.Variable(0.0), GD(keras.optimizers.schedules.PiecewiseConstantDecay([0], [1.0, -1.0]))
+    gd.apply([1.0], [w])
+    with pytest.raises(ValueError, match="learning_rate=-1"):
+        gd.apply([1.0], [w])
+    assert w.numpy() == -1
+
+
+def test_ctrl_c_waits_for_the_end_of_an_update():
+    finished = []
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        signal.raise_signal(signal.SIGINT)
+        finished.append(True)
+    assert finished
