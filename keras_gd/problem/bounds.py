@@ -1,0 +1,122 @@
+"""Bounds, in the forms that users write them, as two flat vectors."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.arrays import Array
+from keras_gd.problem.layout import Layout
+
+_REQUIREMENT = (
+    "a (lower, upper) pair for each number of x, one pair for all, pairs in the structure of x, "
+    "or SciPy's `Bounds`; None means no bound"
+)
+
+
+class Box(NamedTuple):
+    lower: Array
+    upper: Array
+
+
+def read(bounds: Any, layout: Layout) -> Box | None:
+    """The bounds of the flat vector, rounded inwards to what each leaf's dtype can hold."""
+    if bounds is None:
+        return None
+    if any(leaf.is_complex for leaf in layout.leaves):
+        raise ValueError("`bounds` needs a real x. Split a complex one into its real and imaginary parts.")
+    try:
+        pairs = list(_by_leaf(bounds, layout))
+    except (TypeError, ValueError, KeyError):
+        requirement = f"{_REQUIREMENT} (x has {layout.size} numbers)"
+        raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
+    box = Box(
+        *(
+            layout.join(
+                [_inwards(p[side], leaf.dtype, way) for p, leaf in zip(pairs, layout.leaves, strict=True)]
+            )
+            for side, way in enumerate((1, -1))
+        )
+    )
+    for (lower, upper), place in zip(pairs, layout.slices, strict=True):
+        # A value that is held fixed takes the nearest number of the dtype.
+        is_fixed = np.ravel(lower == upper)
+        box.lower[place][is_fixed] = box.upper[place][is_fixed] = np.ravel(lower)[is_fixed]
+    if not np.all((box.lower <= box.upper) & (box.lower < math.inf) & (box.upper > -math.inf)):
+        raise ValueError(arguments.complaint("bounds", "pairs with lower <= upper, and no NaN", bounds))
+    return box
+
+
+def pair(bound: Any, shape: tuple[int, ...]) -> Box:
+    """The bounds of one array: a pair for each element, or one pair of numbers or arrays."""
+    if hasattr(bound, "lb"):
+        return _of_sides(bound.lb, bound.ub, shape)
+    if bound is None:
+        return _of_sides(None, None, shape)
+    size = math.prod(shape)
+    if _shape(bound) in ((size, 2), (*shape, 2)):
+        rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
+        return _of_sides(rows[:, 0], rows[:, 1], shape)
+    lower, upper = bound
+    if _shape(bound) == (2, 2) and shape != (2,):
+        raise ValueError
+    return _of_sides(lower, upper, shape)
+
+
+def _shape(bound: Any) -> tuple[int, ...] | None:
+    try:
+        return np.shape(bound)
+    except ValueError:
+        return None
+
+
+def _of_sides(lower: Any, upper: Any, shape: tuple[int, ...]) -> Box:
+    def side(given: Any, absent: float) -> np.ndarray:
+        array = np.asarray(given)
+        if array.dtype.kind not in "iufO":
+            raise TypeError
+        if array.dtype == object:
+            array = np.where(np.equal(array, None), absent, array)  # type: ignore[call-overload]
+        array = array.astype("float64")
+        return array.reshape(shape) if array.size == math.prod(shape) else np.broadcast_to(array, shape)
+
+    return Box(side(lower, -math.inf), side(upper, math.inf))
+
+
+def _by_leaf(bounds: Any, layout: Layout) -> Iterator[Box]:
+    is_one_leaf = not keras.tree.is_nested(layout.structure)
+    is_flat = hasattr(bounds, "lb") or (
+        not isinstance(bounds, Mapping)
+        and _shape(bounds) in ((2,), (layout.size, 2))
+        and not any(isinstance(item, Mapping) for item in bounds)
+    )
+    if is_flat and not is_one_leaf:
+        lower, upper = pair(bounds, (layout.size,))
+        yield from (Box(lower[place], upper[place]) for place in layout.slices)
+        return
+    for bound, leaf in zip(_along(layout.structure, bounds), layout.leaves, strict=True):
+        yield pair(bound, leaf.shape)
+
+
+def _along(structure: Any, bounds: Any) -> Iterator[Any]:
+    """What `bounds` gives each leaf. None, or a key that is left out, means no bound."""
+    if bounds is None or not keras.tree.is_nested(structure):
+        yield from [bounds] * len(keras.tree.flatten(structure))
+    elif isinstance(structure, dict):
+        if not isinstance(bounds, Mapping) or set(bounds) - set(structure):
+            raise KeyError
+        for key in sorted(structure):
+            yield from _along(structure[key], bounds.get(key))
+    else:
+        for inner, bound in zip(structure, bounds, strict=True):
+            yield from _along(inner, bound)
+
+
+def _inwards(bound: np.ndarray, dtype: str, way: int) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = bound.astype(dtype)
+        is_outside = way * (bound - rounded.astype("float64")) > 0
+        return np.where(is_outside, np.nextafter(rounded, np.array(way * math.inf, dtype)), rounded)

@@ -1,0 +1,120 @@
+"""A user's function, called at a flat vector."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_gd import arguments
+from keras_gd.arrays import Array
+from keras_gd.interrupts import uninterrupted
+from keras_gd.problem import bounds as boxes
+from keras_gd.problem import layout as layouts
+
+_LONGEST_UNPACKED = 100
+
+
+class Function:
+    """f with its x and `args`. It is called once here, which settles the dtype and gives `output`.
+
+    `start` is x as a flat vector, and `inside` the nearest one within `box`, where that first call is made.
+
+    With `on_numpy`, f is handed NumPy values, and otherwise tensors. If x is made of variables, each call
+    assigns them: wrap calls in `restoring`.
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        x: Any,
+        args: Any = (),
+        on_numpy: bool = False,
+        name: str = "x",
+        bounds: Any = None,
+    ) -> None:
+        if not callable(f):
+            requirement = "a function that computes the value, such as `lambda: loss(y, model(x))`"
+            raise TypeError(arguments.complaint("f", requirement, f))
+        self.f, self.on_numpy = f, on_numpy
+        self.args = args if isinstance(args, tuple) else (args,)
+        self.layout, values, self.variables = layouts.read(x, name)
+        self.cells = [v.value if isinstance(v, keras.Variable) else v for v in self.variables]
+        if not tf.executing_eagerly():
+            raise ValueError(
+                "f must be called step by step from Python. Make this call outside `tf.function`."
+            )
+        try:
+            self._begin(values, bounds)
+            return
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            if self.variables or not _is_about_width(error):
+                raise
+            first_error = error
+        # TensorFlow does not mix float widths, so x takes the one that f is written in.
+        self.layout = self.layout.with_width("float32" if self.layout.dtype == "float64" else "float64")
+        try:
+            self._begin(values, bounds)
+        except Exception as error:
+            raise (first_error if _is_about_width(error) else error) from None
+
+    def _begin(self, values: list[np.ndarray], bounds: Any) -> None:
+        self.start, self.box = self.layout.join(values), boxes.read(bounds, self.layout)
+        self.inside = self.start if self.box is None else np.clip(self.start, *self.box)
+        with self.restoring():
+            self.output = self.at(self.inside)
+
+    def at(self, flat: np.ndarray, f: Callable[..., Any] | None = None) -> Any:
+        """f at a NumPy vector, or another function that takes the same arguments."""
+        leaves = self.layout.split(flat)
+        if not (self.on_numpy or self.variables):
+            leaves = list(map(tf.constant, leaves))
+        return self._call(f or self.f, self._placed(leaves))
+
+    def recorded(self, flat: tf.Tensor, *tapes: Any, autograph: bool = False) -> tuple[list[Array], Any]:
+        """The sources to differentiate by, and f's output, recorded on tapes that are already open."""
+        sources = self._placed(self.layout.split_tensor(flat))
+        for tape in tapes:
+            tape.watch(sources)
+        for source in sources:
+            if tf.is_symbolic_tensor(source) and (source.shape.as_list() or [0])[0] <= _LONGEST_UNPACKED:
+                # A trace forbids `a, b = x`, which would leave many a small f to run eagerly.
+                source._disallow_iteration = lambda: None
+        return sources, self._call(_converted(self.f) if autograph else self.f, sources)
+
+    def _placed(self, leaves: list[Array]) -> list[Array]:
+        for cell, leaf in zip(self.cells, leaves, strict=False):
+            cell.assign(leaf, read_value=False)
+        return self.cells or leaves
+
+    def _call(self, f: Callable[..., Any], leaves: list[Array]) -> Any:
+        return f(*self.args) if self.variables else f(self.layout.pack(leaves), *self.args)
+
+    def assign(self, flat: np.ndarray) -> None:
+        """Sets all the variables, if there are any."""
+        if self.variables:
+            with uninterrupted():
+                self._placed(self.layout.split(flat))
+
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Puts the variables back as they were, however the block ends."""
+        try:
+            yield
+        finally:
+            self.assign(self.start)
+
+
+def _converted(f: Callable[..., Any]) -> Callable[..., Any]:
+    """f with Python's `if`, `for` and `while` on tensors rewritten, and none of our own code."""
+    context = tf.__internal__.autograph.control_status_ctx()
+    return tf.__internal__.autograph.tf_convert(f, type(context)(type(context.status).ENABLED))
+
+
+def _is_about_width(error: Exception) -> bool:
+    text = str(error)
+    return any(word in text for word in ("double", "float64", "complex128")) and any(
+        word in text for word in ("float32", "float tensor", "complex64")
+    )

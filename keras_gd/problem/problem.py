@@ -1,0 +1,182 @@
+"""A scalar f with its gradient, by autodiff, by differences or from the user's own function."""
+
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_gd import arguments
+from keras_gd.problem import graphs
+from keras_gd.problem import layout as layouts
+from keras_gd.problem.differences import Differences
+from keras_gd.problem.function import Function
+
+_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+
+
+class Problem:
+    """`evaluate` gives f and its gradient at a flat vector. `start` is x, moved inside the bounds.
+
+    Attributes:
+        method: "autodiff", "forward", "central" or "function".
+        eps: The rounding error of the coarsest dtype among x and f.
+        calls: How often f was evaluated.
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        x: Any,
+        args: Any = (),
+        gradient: str | Callable[..., Any] = "autodiff",
+        bounds: Any = None,
+        name: str = "x",
+    ) -> None:
+        known = "autodiff", "forward", "central"
+        self.method = "function" if callable(gradient) else arguments.choice("gradient", gradient, known)
+        self._given_gradient = gradient if callable(gradient) else None
+        self.function = Function(f, x, args, self.method != "autodiff", name, bounds)
+        self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
+        output = _checked(self.function.output)
+        dtypes = {*self.layout.dtypes, output.dtype.name}
+        self.eps = max(_EPS.get(dtype, 0.0) for dtype in dtypes)
+        self.first_value, self.calls = float(output.item()), 1
+        self.why_eager, self.needs_autograph = "", False
+        self._differences = Differences(
+            self.value, self.method == "central", self.eps, self.box, self.rounded
+        )
+        if self.method == "autodiff" and not _is_tensor(self.function.output):
+            raise TypeError(
+                "For autodiff, f must compute its result from x with TensorFlow's operations. For an f in "
+                f'NumPy, pass gradient="central". f returned a {type(self.function.output).__name__}, '
+                "which does not depend on x as far as TensorFlow can see."
+            )
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        """The vector that f sees when it is called at x."""
+        return x if self.layout.dtypes == {x.dtype.name} else self.layout.join(self.layout.split(x))
+
+    def value(self, x: np.ndarray) -> float:
+        self.calls += 1
+        return float(_checked(self.function.at(x)).item())
+
+    def evaluate(self, x: np.ndarray) -> tuple[np.float64, np.ndarray]:
+        if self.method != "autodiff":
+            value = self.value(x)
+            return np.float64(value), self._gradient_in_numpy(x, value)
+        self.calls += 1
+        if self.traced is not None:
+            value, gradient = self.traced(x)
+            return np.float64(value), gradient
+        value, gradient = self.differentiated(tf.constant(x), must_depend=np.array_equal(x, self.start))
+        return np.float64(value), np.asarray(gradient)
+
+    def differentiated(self, x: tf.Tensor, must_depend: bool = True) -> list[tf.Tensor]:
+        """f and its flat gradient, as tensors."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            sources, output = self.function.recorded(x, tape, autograph=self.needs_autograph)
+            output = tf.convert_to_tensor(output)
+        gradients = tape.gradient(output, sources) if output.dtype.is_floating else [None] * len(sources)
+        if must_depend and all(gradient is None for gradient in gradients):
+            raise ValueError(
+                "f has no gradient: its value does not depend on x, or does so only outside TensorFlow or "
+                'through steps such as rounding. Compute it from x, or pass gradient="central" for NumPy.'
+            )
+        filled = [tf.zeros_like(s) if g is None else g for s, g in zip(sources, gradients, strict=True)]
+        value = output if output.shape == () else tf.reshape(output, ())
+        return [tf.cast(value, "float64"), self.layout.join_tensors(filled)]
+
+    @functools.cached_property
+    def traced(self) -> graphs.Traced | None:
+        """`differentiated` as a graph, if one does what f does. If not, `why_eager` says why."""
+        if self.method != "autodiff":
+            self.why_eager = "its gradient does not come from autodiff"
+            return None
+        traced = self._trace()
+        if traced is None or traced.graph.is_random:
+            return traced
+        # A trace freezes Python's state, such as NumPy's random numbers or the next batch of an iterator.
+        value = traced(self.start)[0]
+        if math.isclose(value, self.first_value, rel_tol=16 * self.eps) or not math.isfinite(value):
+            return traced
+        if self.value(self.start) == self.first_value:
+            return traced  # Only rounding differed.
+        self.why_eager = "it gives another value at each call"
+        return None
+
+    def _trace(self) -> graphs.Traced | None:
+        spec = tf.TensorSpec([self.layout.size], self.layout.dtype)
+        for autograph in False, True:  # AutoGraph is slow, and few functions need it.
+            self.needs_autograph = autograph
+            try:
+                with quiet_tensorflow():
+                    return graphs.trace(self.differentiated, [spec])
+            except Exception as error:  # A fault of f's own comes up again in the eager call.
+                self.why_eager = f"it cannot be traced ({type(error).__name__})"
+                if not isinstance(error, tf.errors.OperatorNotAllowedInGraphError | TypeError):
+                    break
+        self.needs_autograph = False
+        return None
+
+    def _gradient_in_numpy(self, x: np.ndarray, value: float) -> np.ndarray:
+        if self._given_gradient is None:
+            return self._differences.gradient(x, value)
+        if not math.isfinite(value):
+            return np.full_like(x, math.nan)
+        given = self.function.at(x, self._given_gradient)
+        parts = keras.tree.flatten(layouts.with_arrays(given, "gradient"))
+        arrays = [
+            np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts
+        ]
+        leaves = self.layout.leaves
+        if all(array.dtype.kind in "iufcV" for array in arrays):
+            if [array.size for array in arrays] == [math.prod(leaf.shape) for leaf in leaves]:
+                if all(
+                    np.squeeze(a).shape in (_squeezed(b.shape), (a.size,))
+                    for a, b in zip(arrays, leaves, strict=True)
+                ):
+                    return self.layout.join(arrays)
+            elif sum(array.size for array in arrays) == self.layout.size and 1 in (len(arrays), len(leaves)):
+                return np.concatenate([array.ravel() for array in arrays], dtype=self.layout.dtype)
+        raise ValueError(
+            f"`gradient` must return numbers in the structure of x, with shapes {[leaf.shape for leaf in leaves]}. "
+            f"It returned {given!r}"
+        )
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
+
+
+def _is_tensor(output: Any) -> bool:
+    return tf.is_tensor(output) or isinstance(output, keras.Variable)
+
+
+def _checked(output: Any) -> np.ndarray:
+    """f's result, which must be one real number."""
+    array = np.asarray(None if isinstance(output, tuple | list | dict) else output)
+    if array.size != 1:
+        raise ValueError(
+            f"f must return one number. It returned shape {array.shape}: reduce that with a sum or a mean."
+        )
+    if array.dtype.kind not in "iuf" and array.dtype.name != "bfloat16":
+        raise TypeError(f"f must return one real number. It returned {output!r}")
+    return array
+
+
+@contextlib.contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """AutoGraph warns about an f without a source file, which is no fault: it then runs eagerly."""
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

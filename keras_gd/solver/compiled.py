@@ -1,0 +1,144 @@
+"""Many ticks of the loop in one call of XLA."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_gd.arrays import Array
+from keras_gd.optimizers.rule import UpdateRule
+from keras_gd.problem import graphs
+from keras_gd.solver.arrays import SYMBOLIC, like, mapped
+from keras_gd.solver.loop import Loop, Run
+from keras_gd.solver.method import Point
+
+CHUNK_SECONDS = 0.1  # Ctrl-C is not seen during a chunk.
+_programs: graphs.Recent[Callable[..., Any]] = graphs.Recent(16)
+
+
+class Chunk(NamedTuple):
+    run: Run
+    ticks: Array
+    lowest: Array  # Of f, before the last tick.
+    rows: Any  # If a path is kept, for each tick: the iteration, f, the gradient's norm, and x.
+
+
+class CannotCompile(Exception):
+    """Says why."""
+
+
+class Compiled:
+    """The loop stays lean: it keeps no best point, and leaves all but two tests of f to its caller."""
+
+    def __init__(self, loop: Loop, run: Run, rows: int, ticks: int) -> None:
+        values: list[Array] = []
+        layout = _described((dataclasses.replace(loop, xp=SYMBOLIC)), values)
+        self._settings = [tf.convert_to_tensor(value) for value in values]
+        self._run, self._tensors = run, _as_tensors(run)
+        self._rows, self._ticks = rows, ticks
+        self._lowest: tuple[float, Run, int] | None = None
+        shapes = tuple((x.dtype, tuple(x.shape)) for x in tf.nest.flatten([self._settings, self._tensors]))
+        try:
+            self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
+            self._call(self._tensors, 0, 0.0, 0.0)
+        except Exception as error:  # Whatever XLA or a trace refuses, Python can still run.
+            raise CannotCompile(f"XLA cannot compile it ({type(error).__name__})") from error
+
+    def _traced(self, layout: Any) -> Callable[..., Any]:
+        rows = self._rows
+
+        def program(settings: list[tf.Tensor], run: Run, ticks: tf.Tensor, limits: tf.Tensor) -> Chunk:
+            return _chunk(_rebuilt(layout, iter(settings)), run, ticks, limits[0], limits[1], rows)
+
+        inputs = self._settings, self._tensors, tf.constant(0), tf.zeros(2, tf.float64)
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
+        return tf.function(program, autograph=False, jit_compile=True).get_concrete_function(*specs)
+
+    def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
+        return self._program(self._settings, run, tf.constant(ticks), tf.constant(np.array([floor, ceiling])))
+
+    def advance(self, run: Run, most: float, floor: float, ceiling: float) -> Chunk:
+        """Up to `most` ticks, for as long as no rule holds and f stays between `floor` and `ceiling`."""
+        before = self._tensors if run is self._run else _as_tensors(run)
+        ticks, began = int(min(most, self._ticks, self._rows or math.inf)), time.perf_counter()
+        tensors = self._call(before, ticks, floor, ceiling)
+        chunk = _as_arrays(tensors)
+        if chunk.ticks == self._ticks:
+            growth = min(CHUNK_SECONDS / (time.perf_counter() - began), 30)
+            self._ticks = min(max(1, int(growth * ticks)), 2**30)
+        if self._lowest is None or chunk.lowest < self._lowest[0]:
+            self._lowest = chunk.lowest, before, int(chunk.ticks)
+        self._run, self._tensors = chunk.run, tensors.run
+        return chunk
+
+    def best(self, known: Point) -> Point:
+        """The lowest point. If a chunk passed one below `known`, that chunk is replayed up to it."""
+        if self._lowest is None or not self._lowest[0] < known.f:
+            return known
+        lowest, before, ticks = self._lowest
+        point = _as_arrays(self._call(before, ticks, lowest, math.inf).run.point)
+        return point if point.f < known.f else known
+
+
+def _chunk(loop: Loop, run: Run, ticks: tf.Tensor, floor: tf.Tensor, ceiling: tf.Tensor, rows: int) -> Chunk:
+    xp = loop.xp
+
+    def goes_on(chunk: Chunk) -> tf.Tensor:
+        f = chunk.run.point.f
+        return (
+            (chunk.ticks < ticks) & (f > floor) & (f <= ceiling) & ~(chunk.run.stuck | loop.holds(chunk.run))
+        )
+
+    def step(chunk: Chunk) -> tuple[Chunk]:
+        new, path = like(chunk.run, loop.tick(chunk.run)), chunk.rows
+        if rows:
+            scalars = [new.record.iteration, new.point.f, xp.norm(loop.space.free_gradient(xp, new.point))]
+            path = xp.with_row(path, chunk.ticks, tf.concat([scalars, xp.cast(new.point.x, "float64")], 0))
+        return (Chunk(new, chunk.ticks + 1, tf.minimum(chunk.lowest, chunk.run.point.f), path),)
+
+    path = tf.zeros([rows, 3 + run.point.x.shape[0]], tf.float64) if rows else ()
+    return tf.while_loop(goes_on, step, (Chunk(run, tf.constant(0), run.point.f, path),))[0]
+
+
+def _as_tensors(tree: Any) -> Any:
+    return mapped(lambda leaf: tf.constant(np.asarray(leaf)), tree)
+
+
+def _as_arrays(tree: Any) -> Any:
+    return mapped(lambda leaf: np.asarray(leaf)[()], tree)
+
+
+def _described(node: Any, values: list[Array]) -> Any:
+    """A hashable account of a loop's code. Its numbers and tensors go to `values`, to be passed in, so that
+    one program serves every rate, threshold, bound and captured variable."""
+    if isinstance(node, graphs.Graph) and not node.suits_xla:
+        raise CannotCompile("XLA would skip its assertions")
+    if isinstance(node, tf.Tensor | np.ndarray) or type(node) in (int, float):
+        values.append(np.float64(node) if type(node) in (int, float) else node)
+        return _Input
+    if isinstance(node, tuple):
+        return type(node), tuple(_described(child, values) for child in node)
+    if dataclasses.is_dataclass(node) and not isinstance(node, UpdateRule | graphs.Graph):
+        return type(node), tuple(_described(getattr(node, f.name), values) for f in dataclasses.fields(node))
+    if callable(node):
+        raise CannotCompile("its optimizer runs Python code at each update")
+    return node
+
+
+def _rebuilt(layout: Any, values: Iterator[tf.Tensor]) -> Any:
+    if not isinstance(layout, tuple):
+        return next(values) if layout is _Input else layout
+    kind, children = layout[0], [_rebuilt(child, values) for child in layout[1]]
+    if issubclass(kind, tuple):
+        return kind(*children) if hasattr(kind, "_fields") else kind(children)
+    node = object.__new__(kind)  # Its constructor would check numbers, and these are tensors.
+    vars(node).update(zip((field.name for field in dataclasses.fields(kind)), children, strict=True))
+    return node
+
+
+class _Input:
+    """Marks the place of a value that is passed in."""

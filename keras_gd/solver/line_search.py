@@ -1,0 +1,61 @@
+"""A search along a direction for a step that meets the weak Wolfe conditions, one trial at a time."""
+
+import math
+from typing import NamedTuple
+
+from keras_gd.arrays import Array
+from keras_gd.solver.arrays import Vectors
+from keras_gd.solver.method import Point, Space
+
+SUFFICIENT_DECREASE, CURVATURE = 1e-4, 0.9
+GROWTH = 4.0
+TRIALS_FOR_CURVATURE, TRIALS = 25, 50  # After the first count, any sufficient decrease will do.
+
+
+class Search(NamedTuple):
+    direction: Array
+    is_downhill: Array
+    length: Array = 1.0
+    short: Array = 0.0  # The longest length known to be too short.
+    long: Array = math.inf  # The shortest known to be too long.
+    trials: Array = 0.0
+    short_f: Array = math.inf
+
+
+def along(xp: Vectors, space: Space, point: Point, direction: Array) -> Search:
+    if space.box is not None:
+        is_held = space.blocks(point.x, direction) | space.blocks(point.x, -point.g)
+        direction = xp.where(is_held, 0.0, direction)
+    slope = xp.dot(point.g, direction)
+    is_downhill = (slope < 0) & xp.isfinite(slope)
+    return Search(xp.where(is_downhill, direction, xp.zeros_like(direction)), is_downhill)
+
+
+def judge(
+    xp: Vectors, space: Space, point: Point, trial: Point, step: Array, search: Search
+) -> tuple[Array, Array, Search]:
+    """Whether the trial, `step` away, is accepted; whether the search has failed; and how it goes on."""
+    slope, new_slope = xp.dot(point.g, step), xp.dot(trial.g, step)
+    free_slope = new_slope if space.box is None else xp.dot(space.free_gradient(xp, trial), step)
+    drop, noise = point.f - trial.f, 2 * space.eps * abs(point.f)
+    is_finite = xp.isfinite(drop) & xp.isfinite(new_slope)
+    # Where rounding hides the change in f, the slopes still show a decrease (Hager and Zhang, 2005).
+    falls = (drop >= -SUFFICIENT_DECREASE * slope) | ((drop >= -noise) & (new_slope <= -0.8 * slope))
+    # A trial above an earlier one has crossed the nearest valley.
+    falls = falls & is_finite & (slope < 0) & (trial.f <= search.short_f + noise)
+    is_late = search.trials >= TRIALS_FOR_CURVATURE
+    accepted = (falls & ((free_slope >= CURVATURE * slope) | is_late)) | (trial.f == -math.inf)
+
+    is_open = search.long == math.inf
+    is_short = falls | ((slope == 0) & is_open)  # A step may be too short to change x at all.
+    short = xp.where(falls, search.length, search.short)
+    long = xp.where(is_short, search.long, search.length)
+    parabola = slope / (2 * (slope + drop))
+    shrink = xp.where(is_finite, xp.where(parabola > 0.1, xp.minimum(parabola, 0.5), 0.1), 0.25)
+    inside = xp.where(short > 0, xp.where(is_late, short, (short + long) / 2), shrink * long)
+    length = xp.where(is_short & is_open, GROWTH * search.length, inside)
+
+    is_hopeless = xp.no(is_short) & (short == 0) & (abs(slope) <= noise / 4)
+    failed = xp.no(accepted) & (is_hopeless | (search.trials >= TRIALS) | xp.no(search.is_downhill))
+    short_f = xp.where(falls, trial.f, search.short_f)
+    return accepted, failed, Search(*search[:2], length, short, long, search.trials + 1, short_f)

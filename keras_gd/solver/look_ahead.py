@@ -1,0 +1,161 @@
+"""The test of a stop: is there a point that is both clearly lower and clearly elsewhere?"""
+
+import dataclasses
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_gd import stop
+from keras_gd.arrays import Array
+from keras_gd.solver.arrays import Vectors
+from keras_gd.solver.descent import LBFGS, Memory, sizes
+from keras_gd.solver.driver import Driver
+from keras_gd.solver.loop import Loop
+from keras_gd.solver.method import Origin, Point, Space
+
+STEPS = 60
+CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
+NUDGE = 1e-4
+
+
+class Finding(enum.IntEnum):
+    UNTESTED = 0
+    NOTHING = enum.auto()
+    LOWER = enum.auto()
+    LOWER_OFF_THE_GRADIENT = enum.auto()  # A saddle, a maximum, a kink or a plateau.
+    EDGE = enum.auto()
+    WRONG_GRADIENT = enum.auto()
+
+
+class Look(NamedTuple):
+    """`seen` is the point that decided the finding or, if nothing was found, the lowest."""
+
+    seen: Point
+    finding: Array = 0
+    evaluations: Array = 0.0
+
+
+class _Scout(LBFGS):
+    """Starts in each coordinate's own units, where the run that it tests most likely did not."""
+
+    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin, scaled: bool = True) -> Memory:
+        return super().start(xp, space, point, origin, scaled)
+
+
+def clear_gain(xp: Vectors, space: Space, point: Point, origin: Origin) -> Array:
+    return CLEAR_GAIN * xp.minimum(abs(point.f), abs(origin.f - point.f)) + 100 * space.eps * abs(point.f)
+
+
+def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Array:
+    return xp.largest((other.x - point.x) / sizes(xp, point.x, origin))
+
+
+class LookAhead:
+    """Each test takes and returns a `Look`, and runs only for the starts where nothing was found yet."""
+
+    def __init__(self, loop: Loop, size: int, doubts_gradient: bool) -> None:
+        scout = _Scout(50 if size <= 10_000 else 5)
+        self.loop = dataclasses.replace(loop, method=scout, rule=stop.max_iterations(STEPS))
+        self.xp, self.space = loop.xp, loop.space
+        random = np.random.default_rng(0)
+        self._pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
+        self._tests = [
+            self._at_the_edge,
+            self._from_here,
+            self._from_nearby,
+            self._across,
+            self._off_a_plateau,
+        ]
+        if doubts_gradient:
+            self._tests.insert(0, self._of_the_gradient)
+        if isinstance(loop.method, LBFGS) and not loop.rule.needs:
+            self._tests.remove(self._from_here)  # The run itself ended with just that.
+
+    def __call__(self, point: Point, origin: Origin) -> Look:
+        xp = self.xp
+        point = Point(*(xp.cast(part, "float64") for part in point))
+        look = Look(point, int(Finding.NOTHING))
+        for test in self._tests:
+            look = xp.when(look.finding == Finding.NOTHING, test, look, point, origin)
+        return look
+
+    def _probe(self, look: Look, x: Array) -> tuple[Look, Point]:
+        probe = self.loop.point(self.space.nearest(self.xp, x))
+        return look._replace(evaluations=look.evaluations + 1), probe
+
+    def _weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:
+        xp = self.xp
+        is_lower = point.f - other.f > clear_gain(xp, self.space, point, origin)
+        is_found = is_lower & (relative_move(xp, point, other, origin) > CLEAR_MOVE)
+        is_kept = (look.finding == Finding.NOTHING) & (is_found | (other.f < look.seen.f))
+        return Look(
+            xp.when(is_kept, lambda _, new: new, look.seen, other),
+            xp.where(is_kept & is_found, int(finding), look.finding),
+            look.evaluations,
+        )
+
+    def _descended(self, look: Look, point: Point, origin: Origin, start: Point, finding: Finding) -> Look:
+        driver = Driver(self.loop)
+        course = driver.finish(driver.begin(start, origin))
+        if driver.is_interrupted:
+            raise KeyboardInterrupt
+        look = look._replace(evaluations=look.evaluations + course.evaluations - 1)
+        return self._weighed(look, point, origin, course.best, finding)
+
+    def _from_here(self, look: Look, point: Point, origin: Origin) -> Look:
+        return self._descended(look, point, origin, point, Finding.LOWER)
+
+    def _from_nearby(self, look: Look, point: Point, origin: Origin) -> Look:
+        """No gradient leads away from a saddle, but one does from beside it."""
+        xp = self.xp
+        size = sizes(xp, point.x, origin)
+        size = xp.where((point.x == 0) & (origin.size == 0), xp.largest(size), size)
+        look, one = self._probe(look, point.x + NUDGE * size * self._pattern)
+        look, other = self._probe(look, point.x - NUDGE * size * self._pattern)
+        is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
+        start = xp.when(is_other, lambda _, new: new, one, other)
+        return self._descended(look, point, origin, start, Finding.LOWER_OFF_THE_GRADIENT)
+
+    def _across(self, look: Look, point: Point, origin: Origin) -> Look:
+        """Trusts only values of f."""
+        step = 4 * CLEAR_MOVE * sizes(self.xp, point.x, origin) * self._pattern
+        for x in point.x + step, point.x - step:
+            look, probe = self._probe(look, x)
+            look = self._weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
+        return look
+
+    def _off_a_plateau(self, look: Look, point: Point, origin: Origin) -> Look:
+        """A coordinate that f does not feel has often run far into the tail of an exponential."""
+        xp = self.xp
+        look, probe = self._probe(look, point.x * (1 + 0.01 * self._pattern))
+        slopes = xp.maximum(abs(point.g), abs(probe.g))
+        is_numb = (slopes * abs(point.x) <= self.space.eps**0.5 * abs(point.f)) & (point.x != 0)
+
+        def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
+            for share in 0.5, 0.25, 0.1, 0.03, 0.01, 0.001, 0.0:
+                look, probe = self._probe(look, xp.where(is_numb, share * point.x, point.x))
+                look = self._weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
+            return look
+
+        return xp.when(xp.largest(is_numb), shrink, look, point, origin, is_numb)
+
+    def _at_the_edge(self, look: Look, point: Point, origin: Origin) -> Look:
+        """Where f ends in NaN, every step downhill fails, though f may fall along the edge."""
+        step = self.space.eps**0.6 * sizes(self.xp, point.x, origin) * np.sign(point.g)
+        look, probe = self._probe(look, point.x - step)
+        return look._replace(finding=self.xp.where(probe.f < math.inf, look.finding, int(Finding.EDGE)))
+
+    def _of_the_gradient(self, look: Look, point: Point, origin: Origin) -> Look:
+        """Over a short step, f changes by an amount between what the slopes at its two ends give."""
+        xp = self.xp
+        step = self.space.eps ** (1 / 3) * sizes(xp, point.x, origin) * self._pattern
+        look, one = self._probe(look, point.x + step)
+        look, other = self._probe(look, point.x - step)
+        first, second = (xp.dot(end.g, one.x - other.x) for end in (one, other))
+        slack = abs(first - second) + 0.1 * abs(first + second) + 1e3 * self.space.eps * abs(point.f)
+        is_wrong = abs(one.f - other.f - (first + second) / 2) > slack + self.space.eps * abs(
+            origin.f - point.f
+        )
+        return look._replace(finding=xp.where(is_wrong, int(Finding.WRONG_GRADIENT), look.finding))

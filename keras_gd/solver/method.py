@@ -1,0 +1,78 @@
+"""What a method is: it proposes a step, and judges what came of it."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+from keras_gd.arrays import Array
+from keras_gd.problem.bounds import Box
+from keras_gd.solver.arrays import Vectors
+
+
+class Point(NamedTuple):
+    x: Array
+    f: Array
+    g: Array
+
+
+class Origin(NamedTuple):
+    """The start, as the yardstick for what is small."""
+
+    size: Array  # |x|
+    f: Array
+
+
+class Space(NamedTuple):
+    """Where x may go, and how finely f can tell points apart."""
+
+    box: Box | None
+    dtype: str  # In which f takes x.
+    eps: float
+    huge: float  # A value beyond it has run away.
+    constraint: Callable[[Array], Array] | None = None
+
+    def nearest(self, xp: Vectors, x: Array) -> Array:
+        """The nearest point that f may be called at."""
+        if self.constraint is not None:
+            x = self.constraint(x)
+        if self.box is not None:
+            lower, upper = self.box
+            x = xp.where(x < lower, lower, xp.where(x > upper, upper, x))
+        return x if self.dtype == "float64" else xp.cast(xp.cast(x, self.dtype), xp.dtype(x))
+
+    def blocks(self, x: Array, direction: Array) -> Array:
+        """For each coordinate, whether a bound keeps it from moving that way. Needs a box."""
+        assert self.box is not None
+        return ((x <= self.box.lower) & (direction < 0)) | ((x >= self.box.upper) & (direction > 0))
+
+    def free_gradient(self, xp: Vectors, point: Point) -> Array:
+        """The gradient without the parts that press against a bound."""
+        return point.g if self.box is None else xp.where(self.blocks(point.x, -point.g), 0.0, point.g)
+
+
+class Decision(NamedTuple):
+    accepted: Array
+    stuck: Array  # No further step can be made.
+    memory: Any
+
+
+class Method(abc.ABC):
+    """An immutable value. What it remembers during a run is a nested tuple of arrays, which it is handed."""
+
+    budget: ClassVar[int] = 100_000
+    reads_f: ClassVar[bool] = True  # It then computes in float64, and ends runs by itself.
+    answers_with_best: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Any:
+        """The memory at the first point."""
+
+    @abc.abstractmethod
+    def propose(
+        self, xp: Vectors, space: Space, point: Point, memory: Any, updates: Array
+    ) -> tuple[Array, Any]:
+        """The x to try next, within the space, and the new memory."""
+
+    def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Any) -> Decision:
+        """Whether the trial becomes the current point."""
+        return Decision(True, False, memory)

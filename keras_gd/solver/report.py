@@ -1,0 +1,116 @@
+"""An outcome in words: its status, the reason, and what to try."""
+
+import numpy as np
+
+from keras_gd.problem import Problem
+from keras_gd.solver import look_ahead
+from keras_gd.solver.arrays import ONE
+from keras_gd.solver.descent import LBFGS
+from keras_gd.solver.driver import Ending
+from keras_gd.solver.look_ahead import Finding
+from keras_gd.solver.loop import Loop
+from keras_gd.solver.result import Result, Trace
+from keras_gd.solver.solve import Outcome
+from keras_gd.status import Status
+
+_BEST = "x is the best point seen."
+
+
+def result(problem: Problem, loop: Loop, outcome: Outcome, ran: str, trace: Trace | None = None) -> Result:
+    """For one start's outcome."""
+    run, (x, f, g) = outcome.course.run, outcome.answer
+    status, message = _verdict(problem, loop, outcome)
+    checks = [reading.text for reading in loop.rule.readings(run.record, run.streaks)]
+    if outcome.look.finding != Finding.UNTESTED:
+        checks += _look_readings(loop, outcome)
+    x, g = (problem.layout.structured(np.atleast_1d(vector)) for vector in (x, g))
+    nit, nfev = int(run.record.iteration), int(outcome.course.evaluations)
+    return Result(x, float(f), g, nit, nfev, status, message, tuple(checks), ran, trace)
+
+
+def _look_readings(loop: Loop, outcome: Outcome) -> list[str]:
+    point, seen, origin = outcome.answer, outcome.look.seen, outcome.course.origin
+    measures = [
+        ("gain in f", point.f - seen.f, look_ahead.clear_gain(ONE, loop.space, point, origin)),
+        ("relative move", look_ahead.relative_move(ONE, point, seen, origin), look_ahead.CLEAR_MOVE),
+    ]
+    return [
+        f"look ahead: {name} = {value:.3g} {'>' if value > limit else 'is not >'} {limit:.3g}"
+        for name, value, limit in measures
+    ]
+
+
+def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, str]:
+    run, ending = outcome.course.run, Ending(int(outcome.course.ending))
+    if ending >= Ending.ROSE:
+        return Status.DIVERGED, _divergence(problem, loop, outcome, ending)
+    if ending in (Ending.INTERRUPTED, Ending.CALLBACK):
+        who = "Ctrl-C" if ending is Ending.INTERRUPTED else "`callback`"
+        return Status.INTERRUPTED, f"{who} ended the run after {int(run.record.iteration)} updates. {_BEST}"
+    reasons = " and ".join(reason.text for reason in loop.rule.reasons(run.record, run.streaks))
+    if ending is Ending.BUDGET:
+        other = "" if loop.method.reads_f else ", another `learning_rate`, or the default method"
+        return (
+            Status.EXHAUSTED,
+            f"{reasons}. To go on, start from x, or try a larger `stop.max_iterations`{other}.",
+        )
+    reason = reasons if ending is Ending.RULE else "No further step lowers f"
+    if outcome.look.finding == Finding.NOTHING:
+        return Status.CONVERGED, f"{reason}, and a look ahead finds no clearly better point."
+    return Status.STALLED, f"{reason}, but {_objection(problem, loop, outcome)}"
+
+
+def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
+    look = outcome.look
+    if look.finding == Finding.EDGE:
+        return "x is at the edge of where f is finite, and f falls towards it. Give that edge as `bounds`."
+    if look.finding == Finding.WRONG_GRADIENT:
+        if problem.method == "function":
+            return "`gradient` does not match the values of f. Test it with `calculus.check_gradient`."
+        return (
+            "the gradient does not match the values of f. Either f is noisy, or it passes x through NumPy, "
+            '`math` or `float`, which autodiff cannot follow: use TensorFlow\'s functions, or gradient="central".'
+        )
+    found = f"a look ahead lowers f from {outcome.answer.f:.6g} to {look.seen.f:.6g}."
+    if look.finding == Finding.LOWER_OFF_THE_GRADIENT:
+        return f"{found} x may be a saddle, a maximum, a kink or a plateau: try another start."
+    if not loop.method.reads_f and _overshoots(loop, outcome):
+        return f"{found} The steps overshoot: try a smaller `learning_rate`, or the default method."
+    advice = [] if loop.method.reads_f else ["a larger `learning_rate`"]
+    if outcome.course.ending == Ending.RULE:
+        advice.append("a tighter `stop`")
+    advice.append("going on from x" if isinstance(loop.method, LBFGS) else "the default method, `LBFGS`")
+    return f"{found} Try {', or '.join(advice)}."
+
+
+def _overshoots(loop: Loop, outcome: Outcome) -> bool:
+    """Whether the gradient turns round in one more step."""
+    run = outcome.course.run
+    return bool(np.dot(run.point.g, loop.tick(run).point.g) < 0)
+
+
+def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) -> str:
+    run = outcome.course.run
+    f, updates = run.point.f, int(run.record.iteration)
+    if ending is Ending.FELL:
+        return (
+            f"f falls without bound, or into a pole: it went from {outcome.course.origin.f:.6g} to {f:.6g} in "
+            f"{updates} updates. Check its sign, or give `bounds`. {_BEST}"
+        )
+    if ending is Ending.BAD_GRADIENT:
+        where = f"at update {updates}" if updates else "at the start"
+        return (
+            f"The gradient is not finite {where}. Look for a root, a norm, a logarithm or a division at 0, also "
+            f"in the unused branch of a `where`, or try another start{_or_smaller_rate(loop, updates)}. {_BEST}"
+        )
+    if not updates:
+        return f"f is {f} at the start. Choose an `x0` where it is finite."
+    if ending is Ending.ROSE:
+        what = f"f rose from {outcome.course.origin.f:.6g} to {f:.6g} in {updates} updates"
+    else:
+        what = f"f is {f} at update {updates}"
+    return f"{what}. Try a smaller `learning_rate`, or the default method, which needs none. {_BEST}"
+
+
+def _or_smaller_rate(loop: Loop, updates: int) -> str:
+    return " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""

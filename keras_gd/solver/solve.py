@@ -1,0 +1,124 @@
+"""From a start to an outcome: run, test the stop, and let L-BFGS go on from a better point."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_gd import arguments, optimizers
+from keras_gd.arrays import Array
+from keras_gd.problem import Problem
+from keras_gd.problem.bounds import Box
+from keras_gd.solver import keras_methods, rules
+from keras_gd.solver.arrays import ONE
+from keras_gd.solver.descent import LBFGS, LineSearchGD
+from keras_gd.solver.driver import Course, Driver, Ending
+from keras_gd.solver.look_ahead import Finding, Look, LookAhead
+from keras_gd.solver.loop import Loop
+from keras_gd.solver.method import Method, Origin, Point, Space
+from keras_gd.solver.subgradient import Subgradient
+
+RESUMES = 20
+_NAMED = {
+    "lbfgs": LBFGS,
+    "lbfgsb": LBFGS,
+    "linesearchgd": LineSearchGD,
+    "subgradient": Subgradient,
+    **{name.lower(): getattr(optimizers, name) for name in optimizers.__all__},
+}
+
+
+class Outcome(NamedTuple):
+    course: Course
+    answer: Point
+    look: Look
+
+
+def chosen(optimizer: Any) -> Method | keras.optimizers.Optimizer:
+    """The optimizer argument as an object."""
+    if isinstance(optimizer, Method | keras.optimizers.Optimizer):
+        return optimizer
+    if optimizer is None:
+        return LBFGS()
+    requirement = (
+        "`LBFGS()`, `LineSearchGD()`, `Subgradient()`, a Keras optimizer such as `Momentum(0.1)`, or a name"
+    )
+    if not isinstance(optimizer, str):
+        raise TypeError(arguments.complaint("optimizer", requirement, optimizer))
+    name = "".join(filter(str.isalnum, optimizer.lower()))
+    try:
+        return _NAMED[name]() if name in _NAMED else keras.optimizers.get(name)
+    except ValueError:
+        raise ValueError(arguments.complaint("optimizer", requirement, optimizer)) from None
+
+
+def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
+    constraint = keras_methods.constraint(problem)
+    if isinstance(optimizer, Method) and constraint is not None:
+        raise ValueError(
+            f"{optimizer} cannot follow a variable's `constraint`. Remove it and pass `bounds`, or use a Keras "
+            "optimizer such as `AdaptiveGD`."
+        )
+    method = optimizer if isinstance(optimizer, Method) else keras_methods.method_for(optimizer, problem)
+    dtype = problem.layout.dtype
+    box = problem.box and Box(*(side.astype("float64" if method.reads_f else dtype) for side in problem.box))
+    huge = 1e140 if problem.eps < 1e-10 else 1e30
+    huge = min(max(huge, 1e6 * abs(problem.first_value), 1e6 * float(abs(problem.start).max())), 1e300)
+    space = Space(box, dtype, problem.eps, huge, constraint)
+    return Loop(ONE, problem.evaluate, method, rules.ending_rule(stop, method, problem.eps), space)
+
+
+def first_course(driver: Driver, x: Array) -> Course:
+    point = driver.loop.point(x.astype("float64") if driver.loop.method.reads_f else x)
+    return driver.begin(point, Origin(abs(x).astype("float64"), point.f))
+
+
+def solve(driver: Driver, course: Course, doubts_gradient: bool = False) -> Outcome:
+    xp, loop = driver.xp, driver.loop
+
+    def answered(outcome: Outcome) -> Outcome:
+        course = outcome.course
+        wants_best = (course.ending > Ending.BUDGET) | loop.method.answers_with_best
+        answer = xp.when(wants_best, lambda _, course: driver.best(course), course.run.point, course)
+        return outcome._replace(answer=answer)
+
+    def tested(outcome: Outcome) -> Outcome:
+        course = outcome.course
+        look = LookAhead(loop, outcome.answer.x.shape[-1], doubts_gradient)(outcome.answer, course.origin)
+        return outcome._replace(
+            course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
+        )
+
+    def resumed(outcome: Outcome) -> Outcome:
+        course, point = outcome.course, outcome.look.seen
+        memory = loop.method.start(xp, loop.space, point, course.origin)
+        run = loop.move(course.run._replace(memory=memory, stuck=np.False_), point)
+        return Outcome(driver.moved(course._replace(ending=0), run, 0), point, Look(point))
+
+    wide = Point(*(xp.cast(part, "float64") for part in course.run.point))
+    outcome = Outcome(course, course.run.point, Look(wide))
+    try:
+        for resumes_left in reversed(range(RESUMES + 1)):
+            outcome = outcome._replace(course=driver.finish(outcome.course))
+            outcome = answered(outcome)
+            if driver.is_interrupted:
+                break
+            outcome = xp.when(_is_untested(outcome), tested, outcome)
+            finding = outcome.look.finding
+            is_lower = (finding == Finding.LOWER) | (finding == Finding.LOWER_OFF_THE_GRADIENT)
+            resumes = is_lower & (outcome.course.ending == Ending.STUCK) & isinstance(loop.method, LBFGS)
+            if not (resumes_left and np.any(resumes)):
+                break
+            outcome = xp.when(resumes, resumed, outcome)
+    except KeyboardInterrupt:
+        driver.is_interrupted = True
+    if not driver.is_interrupted:
+        return outcome
+    course = outcome.course
+    ending = xp.where(_is_untested(outcome) | (course.ending == 0), int(Ending.INTERRUPTED), course.ending)
+    return answered(outcome._replace(course=course._replace(ending=ending)))
+
+
+def _is_untested(outcome: Outcome) -> Array:
+    ending = outcome.course.ending
+    return ((ending == Ending.RULE) | (ending == Ending.STUCK)) & (outcome.look.finding == Finding.UNTESTED)
