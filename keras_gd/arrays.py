@@ -16,6 +16,9 @@ class Arrays:
         self.abs = library.abs
         self.expm1 = library.expm1
         self.isfinite = library.isfinite
+        self.concatenate = library.concatenate
+        self.mean = library.mean
+        self.stack = library.stack
         self.sqrt = library.sqrt
         self.sum = library.sum
         self.zeros_like = library.zeros_like

@@ -32,11 +32,15 @@ class EventLog:
         self._writer.close()
 
 
-def writable_folder(log_dir: str | os.PathLike[str]) -> str:
-    """Creates the folder, and proves that it takes a file."""
+def checked_path(log_dir: str | os.PathLike[str]) -> str:
     if not isinstance(log_dir, str | os.PathLike) or not os.fspath(log_dir):
         raise ValueError(arguments.complaint("log_dir", "the path of a folder", log_dir))
-    folder = os.path.expanduser(log_dir)
+    return os.path.expanduser(log_dir)
+
+
+def writable_folder(log_dir: str | os.PathLike[str]) -> str:
+    """Creates the folder, and proves that it takes a file."""
+    folder = checked_path(log_dir)
     if "://" in folder:
         return folder  # A remote file system, which only TensorBoard's writer can try.
     try:

@@ -1,7 +1,8 @@
 """Every use of Keras's private names, so that a Keras release can break this file at most."""
 
+import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -29,15 +30,6 @@ class OpenOptimizer(keras.optimizers.Optimizer):
             return self._learning_rate(self.iterations)  # Keras would count batches under accumulation.
         return super()._get_current_learning_rate()
 
-    @property
-    def calls(self) -> Variable:
-        """The count of `apply` calls. Under accumulation, several make one update."""
-        return self._iterations
-
-    @property
-    def built_for(self) -> Sequence[Variable]:
-        return self._trainable_variables
-
     def index_of(self, variable: Variable) -> int:
         self._check_variables_are_known([variable])
         return self._get_variable_index(variable)
@@ -61,3 +53,88 @@ class OpenOptimizer(keras.optimizers.Optimizer):
     ) -> tuple[list[Any], list[Variable]]:
         """Serves float8's variables, which take their gradient as their value, and returns the others."""
         return self._overwrite_variables_directly_with_gradients(gradients, variables)
+
+
+def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """The optimizer that owns the rate and the count, also under loss scaling."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def calls(optimizer: keras.Optimizer) -> Variable:
+    """The count of `apply` calls that were not skipped. Under accumulation, several make one update."""
+    return inner(optimizer)._iterations
+
+
+def built_for(optimizer: keras.Optimizer) -> list[Variable]:
+    return list(optimizer._trainable_variables)
+
+
+def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Variable:
+    owner = inner(optimizer)
+    return owner._accumulated_gradients[owner._get_variable_index(variable)]
+
+
+def fresh_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """An unbuilt optimizer with the same settings and a plain rate."""
+    owner = inner(optimizer)
+    copy = type(owner).from_config(owner.get_config() | {"learning_rate": 1.0})
+    for name in "_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern":
+        if hasattr(owner, name):
+            setattr(copy, name, getattr(owner, name))
+    return (
+        copy
+        if owner is optimizer
+        else type(optimizer)(copy, optimizer.initial_scale, optimizer.dynamic_growth_steps)
+    )
+
+
+def rate_variable(optimizer: keras.Optimizer) -> Variable | None:
+    """The variable that holds a plain rate; None for a schedule or a function."""
+    rate = inner(optimizer)._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
+EAGER_SETTING = "_run_eagerly"
+RATE_METHOD = "_get_current_learning_rate"  # Every optimizer reads its rate through this method.
+
+
+def loss_trackers(model: keras.Model) -> list[keras.Metric]:
+    """The metrics that a step hands its batch's loss to."""
+    metrics = {id(metric): metric for metric in [model._loss_tracker, *model.metrics]}
+    return [m for m in metrics.values() if m.name == "loss" and isinstance(m, keras.metrics.Mean)]
+
+
+def metric_named(model: keras.Model, name: str) -> keras.Metric | None:
+    metrics = [own for metric in model.metrics for own in getattr(metric, "metrics", None) or [metric]]
+    return next((metric for metric in metrics if metric.name == name), None)
+
+
+def direction(metric: keras.Metric | None) -> str | None:
+    """Whether "up" or "down" is better, if the metric knows."""
+    return getattr(metric, "_direction", None)
+
+
+def build_from_batch(model: keras.Model, batch: Any) -> None:
+    """Creates the variables of the model, its metrics and its optimizer. On TensorFlow, `fit` leaves
+    that to the first step."""
+    model._symbolic_build(data_batch=batch)
+
+
+def keep_variables_on_jax(model: keras.Model) -> None:
+    """Stops a failing `fit` from overwriting the variables with the state of an earlier step."""
+    model._jax_state_synced = True
+
+
+class FitCall(NamedTuple):
+    validates: bool
+    callbacks: list[keras.callbacks.Callback]
+
+
+def running_fit() -> FitCall | None:
+    """What `fit` does not tell its callbacks, from its frame; None under a loop other than Keras's."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "fit" and frame.f_globals["__name__"].startswith("keras."):
+            local = frame.f_locals
+            return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks)
+    return None

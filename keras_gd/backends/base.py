@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
 
-from keras_gd.arrays import Array, Arrays, Variable
+from keras_gd.arrays import Array, Arrays, Variable, working_dtype
 from keras_gd.backends.kernels import Kernel
 from keras_gd.interrupts import uninterrupted
 
@@ -40,6 +40,14 @@ class Backend:
     def write(self, cell: Cell, value: Array) -> None:
         cell.assign(value)
 
+    def copy(self, cell: Cell) -> Array:
+        """The value, safe from later updates."""
+        return keras.ops.copy(self.read(cell))
+
+    def restore(self, cell: Cell, value: Array) -> None:
+        """Writes a copied value, which stays safe from later updates."""
+        self.write(cell, keras.ops.copy(value))
+
     def tensor(self, value: Any, dtype: str) -> Array:
         """A number, list, array, tensor or variable as a tensor of `dtype`."""
         return keras.ops.convert_to_tensor(value, dtype)
@@ -65,12 +73,16 @@ class Backend:
         return contextlib.nullcontext()
 
     def require(self, condition: Array, message: str, value: Array) -> Array:
-        """Returns the scalar `value`. Traced code fails first where `condition` is false, if the backend can."""
+        """Returns the scalar `value`. Traced code fails first if `condition` is false, where it can."""
         return value
 
     def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array | Rows:
         """What autodiff or a user gave for a variable of `shape`, as a direction of ascent in `dtype`."""
         return self.tensor(value, dtype)
+
+    def gradient_for(self, value: Any, variable: Variable) -> Array | Rows:
+        dtype = working_dtype(keras.backend.standardize_dtype(variable.dtype))
+        return self.gradient(value, tuple(variable.shape), dtype)
 
     def dense(self, gradient: Array | Rows, shape: tuple[int, ...]) -> Array:
         return gradient
@@ -91,6 +103,10 @@ class Backend:
     def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
         """A vector of each array's Euclidean norm, or distance from its origin. No square overflows."""
         raise NotImplementedError
+
+    def eager_norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        """`norms` for a caller outside any trace."""
+        return self.norms(arrays, origins)
 
     def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
         """Runs an action, which changes only `cells`, if `condition` holds."""

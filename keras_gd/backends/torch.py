@@ -34,6 +34,9 @@ class TorchBackend(Backend):
     def write(self, cell: Cell, value: Array) -> None:
         cell.value.detach().copy_(value)
 
+    def tensor(self, value: Any, dtype: str) -> Array:
+        return super().tensor(value, dtype).detach()
+
     def is_tracing(self) -> bool:
         return torch.compiler.is_compiling()
 

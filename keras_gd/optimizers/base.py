@@ -10,10 +10,10 @@ import keras
 import numpy as np
 
 from keras_gd import arguments
+from keras_gd import keras_internals as internals
 from keras_gd.arrays import Array, Variable, real_dtype, working_dtype
 from keras_gd.backends import backend
 from keras_gd.backends.base import Cell
-from keras_gd.keras_internals import OpenOptimizer
 from keras_gd.optimizers import checks
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
@@ -34,7 +34,7 @@ class _Workings:
     before_loading: list[np.ndarray] = dataclasses.field(default_factory=list)
 
 
-class RuleOptimizer(OpenOptimizer):
+class RuleOptimizer(internals.OpenOptimizer):
     """A Keras optimizer that runs an `UpdateRule`. A subclass gives `rule`, and keeps each of its own
     arguments in an attribute of the same name.
 
@@ -60,7 +60,7 @@ class RuleOptimizer(OpenOptimizer):
     @learning_rate.setter
     def learning_rate(self, value: Rate) -> None:
         is_symbol = keras.ops.is_tensor(value) and backend.is_tracing()
-        OpenOptimizer.learning_rate.fset(self, value if is_symbol else checks.rate(value))
+        internals.OpenOptimizer.learning_rate.fset(self, value if is_symbol else checks.rate(value))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self.rule) | {"lazy": self.lazy}  # type: ignore[call-overload]
@@ -116,6 +116,11 @@ class RuleOptimizer(OpenOptimizer):
             else None,
         )
 
+    @property
+    def shared(self) -> list[Cell]:
+        """The rule's shared scalars."""
+        return self._workings.shared
+
     def target(self, variable: Variable) -> Target:
         """What is kept for a variable that this optimizer was built for."""
         target = self._workings.by_id.get(id(variable))
@@ -124,7 +129,7 @@ class RuleOptimizer(OpenOptimizer):
     @backend.as_written
     def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Updates the variables by their gradients. On an error, nothing has changed."""
-        grads, variables = checks.pairs(grads, trainable_variables, self.built_for)
+        grads, variables = checks.pairs(grads, trainable_variables, internals.built_for(self))
         if not grads:
             return
         self.build(variables)
@@ -149,6 +154,7 @@ class RuleOptimizer(OpenOptimizer):
         is_direct = update.constraints or backend.is_tracing() or update.is_all_kernels(targets)
         if is_direct:
             return functools.partial(update.run, targets)
+        assert self._workings.compiled is not None
         return self._workings.compiled(update.rule, update.options, targets)
 
     def _compile(
@@ -159,11 +165,13 @@ class RuleOptimizer(OpenOptimizer):
 
     def _update(self) -> Update:
         workings = self._workings
-        pairs = zip(workings.targets, self.built_for, strict=True)
+        pairs = zip(workings.targets, internals.built_for(self), strict=True)
         constraints = {target: v.constraint for target, v in pairs if target and v.constraint is not None}
         options = Options(*(getattr(self, name) for name in Options._fields))
         targets = list(filter(None, workings.targets))
-        return Update(self.rule, options, targets, constraints, backend.cell(self.calls), workings.shared)
+        return Update(
+            self.rule, options, targets, constraints, backend.cell(internals.calls(self)), workings.shared
+        )
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate

@@ -36,6 +36,10 @@ class UpdateRule(abc.ABC):
     def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
         """One variable's move and new state."""
 
+    def step_size(self, rate: Array, coefficients: State) -> Array:
+        """The rate that weight decay is relative to."""
+        return rate
+
     def kernel(self, xp: Arrays, coefficients: State) -> Kernel:
         """The fused kernel that computes `step`, if `has_kernel`."""
         raise NotImplementedError

@@ -102,8 +102,11 @@ class Update:
         @functools.cache
         def scalars(dtype: str) -> Scalars:
             own_rate, own_t, *own_shared = (xp.cast(x, real_dtype(dtype)) for x in (rate, t, *shared))
-            decay = own_rate * self.options.weight_decay if self.options.weight_decay else None
-            return Scalars(self.rule.coefficients(xp, own_rate, own_t, tuple(own_shared)), decay)
+            coefficients = self.rule.coefficients(xp, own_rate, own_t, tuple(own_shared))
+            decay = self.options.weight_decay
+            return Scalars(
+                coefficients, decay * self.rule.step_size(own_rate, coefficients) if decay else None
+            )
 
         sums = self._move(steps, scalars)
         if shared:
@@ -162,7 +165,7 @@ class Update:
         for dtype, group in fused.items():
             kernel = rule.kernel(xp, scalars(dtype).coefficients)
             backend.run_kernel(kernel, [s.target.cells for s in group], [s.gradient for s in group])
-        return sums + [own_sums for move in moves if (own_sums := move())]
+        return sums + list(filter(None, [move() for move in moves]))
 
     def _average(self, t: Array) -> None:
         share = xp.where(t == 1, 1.0, backend.tensor(1 - self.options.ema_momentum, backend.widest))

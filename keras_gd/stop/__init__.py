@@ -10,9 +10,11 @@ from keras_gd.stop.rules import (
     relative_f,
     relative_w,
 )
+from keras_gd.stop.watch import Watch
 
 __all__ = [
     "Rule",
+    "Watch",
     "absolute_f",
     "absolute_w",
     "gradient_norm",

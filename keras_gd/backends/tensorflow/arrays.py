@@ -1,5 +1,7 @@
 """TensorFlow's array functions under the names that pure rules use."""
 
+import functools
+
 import tensorflow as tf
 
 from keras_gd.arrays import Array, Arrays
@@ -10,6 +12,9 @@ class TensorFlowArrays(Arrays):
         self.abs = tf.abs
         self.expm1 = tf.math.expm1
         self.isfinite = tf.math.is_finite
+        self.concatenate = functools.partial(tf.concat, axis=0)
+        self.mean = tf.reduce_mean
+        self.stack = tf.stack
         self.sqrt = tf.sqrt
         self.sum = tf.reduce_sum
         self.zeros_like = tf.zeros_like

@@ -1,6 +1,7 @@
 """The TensorFlow backend. It works on resource handles, so each replica updates its own copy."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -54,6 +55,12 @@ class TensorFlowBackend(Backend):
             cell.assign(value)  # Outside `strategy.run`, every copy.
         else:
             tf.raw_ops.AssignVariableOp(resource=cell.handle, value=value)
+
+    def copy(self, cell: Cell) -> Array:
+        return self.read(cell)  # TensorFlow copies on the next write.
+
+    def restore(self, cell: Cell, value: Array) -> None:
+        self.write(cell, value)
 
     def tensor(self, value: Any, dtype: str) -> Array:
         if not isinstance(value, tf.Tensor):
@@ -128,6 +135,13 @@ class TensorFlowBackend(Backend):
             return shared.call(_half_square, None, (x, origin), xla=True)  # No float64 copy is made.
 
         return tf.sqrt(2 * tf.stack(list(map(half_square, arrays, origins or [None] * len(arrays)))))
+
+    def eager_norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        return self._traced_norms(tuple(x.shape for x in arrays))(arrays, origins)
+
+    @functools.lru_cache(maxsize=16)  # noqa: B019 (there is one backend, and it lives on)
+    def _traced_norms(self, shapes: tuple[tf.TensorShape, ...]) -> Callable[..., Array]:
+        return tf.function(self.norms, autograph=False)
 
     def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
         tf.cond(condition, action, lambda: None)

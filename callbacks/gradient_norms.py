@@ -1,0 +1,111 @@
+"""Logs the gradients of the real training step."""
+
+import math
+import os
+
+from keras_gd import events
+from keras_gd.callbacks.gradient_summary import summarize
+from keras_gd.callbacks.probe.listener import Listener, checked_every
+from keras_gd.callbacks.probe.row import Detail, Norms, Row
+
+
+class GradientNorms(Listener):
+    """Records the size of each variable's gradient and move, for TensorBoard and in `history`.
+
+    The tags are `gradient_norm/global`, `gradient_norm/<variable path>`, `update_ratio/<variable path>`
+    (‖Δw‖/‖w‖) and `learning_rate`. Gradients are unscaled and summed over replicas, but not clipped.
+
+    Args:
+        log_dir: The folder for TensorBoard's events, or None to write none.
+        every: Log the first update of a `fit` and each `every`-th; with "epoch", the first of each epoch.
+
+    Attributes:
+        history: For each tag a list of values, and under "step" the `optimizer.iterations` of each.
+
+    >>> import keras, numpy as np
+    >>> from keras_gd import GD
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(GD(0.1), "mse")
+    >>> norms = GradientNorms(every=2)
+    >>> _ = model.fit(np.ones((8, 1)), np.ones(8), epochs=4, callbacks=[norms], verbose=0)
+    >>> norms.history["step"]
+    [1, 2, 4]
+    """
+
+    def __init__(self, log_dir: str | os.PathLike[str] | None = None, every: int | str = 10) -> None:
+        super().__init__()
+        self.log_dir = None if log_dir is None else events.checked_path(log_dir)
+        self.every = checked_every(every)
+        self.history: dict[str, list[float]] = {}
+        self._log: events.EventLog | None = None
+
+    def begin(self) -> None:
+        self.end()  # The last `fit` may have ended in an exception.
+        self.history, self._names, self._logged_epoch = {}, dict[int, str](), -1
+        if self.log_dir is not None and self.session.driver.is_chief:
+            self._log = events.EventLog(self.log_dir)
+
+    def due(self) -> float:
+        session = self.session
+        if not self.history or (self.every == "epoch" and self._logged_epoch != session.epoch):
+            return session.made + 1
+        return (
+            math.inf
+            if isinstance(self.every, str)
+            else session.made + self.every - session.updates % self.every
+        )
+
+    def detail(self, is_due: bool) -> Detail:
+        return Detail.MOVES if is_due else Detail.LOSS
+
+    def hear(self, row: Row) -> None:
+        session = self.session
+        if isinstance(self.every, str):
+            is_due = self._logged_epoch != session.epoch
+        else:
+            is_due = not self.history or session.updates % self.every < row.updates
+        if not (row.updates and is_due):
+            return
+        if not row.has_moves:
+            if session.applies_no_optimizer:
+                raise ValueError(
+                    "`GradientNorms` needs a `train_step` that updates through an optimizer of the model."
+                )
+            return
+        self._logged_epoch = session.epoch
+        scalars = self._scalars(row)
+        earlier = len(self.history.get("step", []))
+        for tag, value in (scalars | {"step": session.updates}).items():
+            if tag not in self.history:
+                self.history[tag] = [0.0] * earlier
+            self.history[tag].append(value)
+        if self._log:
+            self._log.write(session.updates, scalars)
+
+    def _scalars(self, row: Row) -> dict[str, float]:
+        if any(id(norms.variable) not in self._names for norms in row.norms) or not self._names:
+            variables = {
+                id(v): v for v in [*self.session.model.trainable_variables, *(n.variable for n in row.norms)]
+            }
+            self._names |= dict(zip(variables, events.distinct_names(variables.values()), strict=True))
+        absent = dict.fromkeys(self._names.values(), 0.0)
+        norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
+        ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
+        return events.gradient_scalars(row.gradient_norm, norms, ratios) | {"learning_rate": row.rate}
+
+    def end(self) -> None:
+        if self._log:
+            self._log.close()
+            self._log = None
+
+    def summary(self) -> str:
+        """A table by layer of the last `fit`, which names vanishing, exploding and absent gradients."""
+        if not self.history:
+            raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
+        return summarize(self.history)
+
+
+def _ratio(norms: Norms) -> float:
+    """A move away from zero, such as a bias's first, makes up the whole new weight."""
+    assert norms.move is not None
+    return norms.move / norms.weight if norms.weight else float(norms.move > 0)

@@ -1,0 +1,235 @@
+"""One `fit`, as all our callbacks in it see it."""
+
+import math
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+
+from keras_gd import keras_internals as internals
+from keras_gd.arrays import Variable
+from keras_gd.callbacks.probe.driver import Output, driver_for
+from keras_gd.callbacks.probe.rate import Rate
+from keras_gd.callbacks.probe.row import Applied, Detail, Row
+from keras_gd.stop.verdict import LossTrend
+
+if TYPE_CHECKING:
+    from keras_gd.callbacks.probe.listener import Listener
+
+MOST_UNHEARD = 32  # Steps whose rows may wait on the device.
+SAMPLE_BATCHES = 8
+
+_sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
+
+
+class Session:
+    """Takes over each execution of `fit`, runs the lightest step that serves the listeners, and tells them.
+
+    Attributes:
+        made: The updates of this `fit` that were heard.
+        updates: `optimizer.iterations` at that point.
+        trend: The batch losses.
+        sample: The first batches.
+        is_guarded: Whether a listener undoes blow-ups.
+        failure: Why a listener gave the run up.
+    """
+
+    def __init__(self, model: keras.Model, params: dict[str, Any]) -> None:
+        if not isinstance(model.optimizer, keras.Optimizer):
+            raise ValueError(
+                f"keras_gd's callbacks need a model with an optimizer. Received: {model.optimizer!r}"
+            )
+        self.model, self.params = model, params
+        self.fit_call = internals.running_fit()
+        self.driver, self.rate = driver_for(model), Rate(model.optimizer)
+        self.trend = LossTrend(params.get("steps"))
+        self.listeners: list[Listener] = []
+        self.sample: list[Any] = []
+        self.failure: str | None = None
+        self.is_guarded = self.applies_no_optimizer = False
+        self.made = self.steps = self._rollbacks = 0
+        self.epoch = self.first_epoch = -1
+        self.last_rate = math.nan
+        self._optimizer = model.optimizer
+        self._history = getattr(model, "history", None)
+        self._unheard: list[Output] = []
+        self._unheard_steps = 0
+        self._pace = 1  # The most `apply` calls that one step has made.
+        self.may_skip = internals.inner(model.optimizer) is not model.optimizer
+        self._count_anew()
+
+    @classmethod
+    def join(cls, listener: "Listener") -> "Session":
+        """Keras gives all callbacks of one `fit` the same `params` object."""
+        session = _sessions.get(id(listener.params))
+        if session is None or listener in session.listeners:
+            session = _sessions[id(listener.params)] = cls(listener.model, listener.params)
+        session.listeners = sorted([*session.listeners, listener], key=lambda one: not one.hears_first)
+        return session
+
+    def leave(self, listener: "Listener") -> None:
+        self.listeners.remove(listener)
+        _sessions.pop(id(self.params), None)
+
+    @property
+    def batches_per_update(self) -> int:
+        return internals.inner(self._optimizer).gradient_accumulation_steps or 1
+
+    @property
+    def updates(self) -> int:
+        return self._calls // self.batches_per_update
+
+    @property
+    def has_stock_step(self) -> bool:
+        return type(self.model).train_step is keras.Model.train_step and "train_step" not in vars(self.model)
+
+    def weights(self, trainable: bool = False) -> list[Variable]:
+        """The model's weights, current on every backend. After this call so are all its other variables."""
+        self.driver.attach()
+        return self.model.trainable_weights if trainable else self.model.weights
+
+    def build(self) -> None:
+        """Creates the variables that the first step would create."""
+        batch = self.sample[0]
+        if self.has_stock_step and not self.model.optimizer.built and batch is not None:
+            internals.build_from_batch(self.model, batch)
+
+    def cut_rate(self, factor: float) -> None:
+        self.driver.attach()
+        self.rate.cut(factor)
+
+    def stop(self) -> None:
+        self.model.stop_training = True
+
+    def roll_back(self) -> None:
+        """After a listener has restored earlier weights: the rows not yet heard never happened."""
+        self._rollbacks += 1
+        self._unheard.clear()
+        self._count_anew()
+        self.model.reset_metrics()
+        for listener in self.listeners:
+            listener.rolled_back()
+
+    def begin_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self.epoch, self.first_epoch = epoch, self.first_epoch if self.steps else epoch
+            self._count_anew()  # Another callback may have loaded a checkpoint.
+
+    def _count_anew(self) -> None:
+        self._calls = int(keras.ops.convert_to_numpy(internals.calls(self._optimizer)))
+
+    def arm(self) -> None:
+        """Stands in for `train_function` for one call, so that no exception can leave the model changed."""
+        attributes = vars(self.model)
+        own = attributes["train_function"]
+        if getattr(own, "session", None) is self:
+            return
+        own = getattr(own, "own", own)
+
+        def train_function(*arguments: Any) -> Any:
+            attributes["train_function"] = own
+            if getattr(self.model, "history", None) is not self._history:
+                return own(*arguments)  # Our `fit` failed just after arming, and this is another.
+            self.driver.begin(*arguments)
+            try:
+                self._execute()
+            except BaseException:
+                self.driver.abandon()
+                raise
+            return self.driver.end()
+
+        vars(train_function).update(session=self, own=own)
+        attributes["train_function"] = train_function
+
+    def _execute(self) -> None:
+        planned = left = self.model.steps_per_execution
+        while left:
+            try:
+                left -= self._advance(left)
+            except StopIteration:
+                if left == planned:
+                    raise
+                break
+        if self.listeners[0].hears_first:
+            self.deliver()
+            self.listeners[0].end_execution()
+
+    def _updates_after(self, steps: int) -> int:
+        calls = self._calls + (self._unheard_steps + steps) * self._pace
+        return calls // self.batches_per_update - self.updates
+
+    def _advance(self, most: int) -> int:
+        """Runs one or more steps, none of them past an update that is due, and returns how many."""
+        batch = None
+        if is_sample := len(self.sample) < SAMPLE_BATCHES:
+            batch = self.driver.next_batch()
+            self.sample.append(self.driver.whole(batch))
+            for listener in self.listeners if not self.steps else []:
+                listener.before_first_step()
+        dues = [listener.due() - self.made for listener in self.listeners]
+
+        def detail(step: int) -> Detail:
+            reached = self._updates_after(step)
+            if reached == self._updates_after(step - 1):
+                return Detail.LOSS
+            return max(one.detail(reached >= due) for one, due in zip(self.listeners, dues, strict=True))
+
+        # The schedule cannot look ahead while it is open whether a step is an update.
+        is_blind = self.rate.is_steered and self.may_skip
+        count, wanted, due = 1, detail(1), min(dues)
+        if most > 1 and not is_sample and not is_blind and self.driver.can_loop():
+            while count < most and self._updates_after(count) < due and detail(count + 1) == wanted:
+                count += 1
+        steerings = None
+        if self.rate.is_steered:
+            steerings = np.array([self.rate.steering(self._updates_after(step)) for step in range(count)])
+        if count > 1:
+            output = self.driver.loop(wanted, count, steerings)
+            count = len(output.vectors)
+            if not count:
+                raise StopIteration
+        else:
+            batch = batch if is_sample else self.driver.next_batch()
+            output = self.driver.step(wanted, batch, None if steerings is None else steerings[0])
+        self._unheard.append(output)
+        self._unheard_steps += count
+        self.steps += count
+        if is_sample or is_blind or self._updates_after(0) >= due or self._unheard_steps >= MOST_UNHEARD:
+            self.deliver()
+        return count
+
+    def deliver(self) -> None:
+        """Fetches the waiting rows from the device, and tells the listeners."""
+        self._unheard_steps = 0
+        while self._unheard:
+            step, layout, vectors = self._unheard.pop(0)
+            for vector in np.atleast_2d(keras.ops.convert_to_numpy(vectors)).tolist():
+                row, rollbacks = self._row(*step.decode(vector, layout)), self._rollbacks
+                for listener in self.listeners:
+                    listener.hear(row)
+                    if self._rollbacks > rollbacks:
+                        return
+                if row.loss is not None and not row.skipped:
+                    self.trend.add(row.loss)
+
+    def _row(self, loss: float | None, samples: float, applied: list[Applied]) -> Row:
+        if applied and all(one.optimizer is not self._optimizer for one in applied):
+            if self.rate.is_steered or self.rate.may_cut:
+                raise ValueError(
+                    "A callback can only change the rate of `model.optimizer`, which `train_step` does not use."
+                )
+            self._optimizer = applied[0].optimizer
+            self._count_anew()
+            self._calls -= sum(one.calls for one in applied if one.optimizer is self._optimizer)
+        own = [one for one in applied if one.optimizer is self._optimizer]
+        calls = sum(one.calls for one in own) if applied else 1  # A step without an optimizer is an update.
+        before, self.applies_no_optimizer = self.updates, not applied
+        self._calls += calls
+        self._pace, self.may_skip = max(self._pace, calls), self.may_skip or calls != self._pace
+        self.made += self.updates - before
+        if own and self.updates > before:
+            self.last_rate = own[-1].rate
+        norms = {id(norms.variable): norms for one in applied if one.calls for norms in one.norms}
+        skipped = not calls and internals.inner(self._optimizer) is not self._optimizer
+        return Row(loss, samples, skipped, self.updates - before, self.last_rate, list(norms.values()))

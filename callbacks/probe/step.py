@@ -1,0 +1,207 @@
+"""The model's own `train_step`, with taps on its loss and its optimizers that turn into one vector."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+
+from keras_gd import keras_internals as internals
+from keras_gd.arrays import Array, Variable
+from keras_gd.backends import backend
+from keras_gd.backends.base import entries
+from keras_gd.callbacks.probe.row import Applied, Detail, Norms
+
+xp = backend.xp
+VECTOR = "keras_gd_probe"  # Its key in the step's logs.
+IS_STATELESS = keras.backend.backend() == "jax"
+
+Patch = tuple[Any, str, Any]
+
+
+@contextlib.contextmanager
+def patched(patches: list[Patch]) -> Iterator[None]:
+    """Shadows objects' attributes, unseen by Keras's tracking, and puts back what was there."""
+    before = [(vars(owner), name, name in vars(owner), vars(owner).get(name)) for owner, name, _ in patches]
+    try:
+        for owner, name, value in patches:
+            vars(owner)[name] = value
+        yield
+    finally:
+        for attributes, name, was_there, value in before:
+            attributes[name] = value
+            if not was_there:
+                del attributes[name]
+
+
+def optimizers_of(model: keras.Model) -> list[keras.Optimizer]:
+    """`model.optimizer`, then those that a custom `train_step` keeps beside it, as a GAN's does."""
+    held = [model.optimizer] + ([] if IS_STATELESS else list(vars(model).values()))
+    found = {id(item): item for item in held if isinstance(item, keras.Optimizer)}
+    wrapped = {id(internals.inner(item)) for item in found.values() if internals.inner(item) is not item}
+    return [item for key, item in found.items() if key not in wrapped]
+
+
+class _Section(NamedTuple):
+    """The part of the vector that one `apply` call gave."""
+
+    optimizer: keras.Optimizer
+    variables: list[Variable]
+    fetch: Callable[[], Array]
+
+
+class ProbedStep:
+    """Stands in for `train_step`. It is traced once and serves every later `fit`.
+
+    Args:
+        model: The compiled model.
+        detail: What to measure.
+        steered: Whether a batch comes as (batch, [a, b]), to be trained at rate a·(optimizer's rate) + b.
+        export: Makes a tensor of `apply` available at the end of the step.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        detail: Detail,
+        steered: bool,
+        export: Callable[[Array], Callable[[], Array]],
+    ) -> None:
+        self._train_step, self._detail, self._steered, self._export = (
+            model.train_step,
+            detail,
+            steered,
+            export,
+        )
+        self._replica = threading.local()  # `tf.distribute` traces each replica in a thread.
+        self._steering: Array = None
+        self.layout: list[tuple[keras.Optimizer, list[Variable]]] = []
+        method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
+        self.patches: list[Patch] = [
+            *((o, method, functools.partial(tap, o, getattr(o, method))) for o in optimizers_of(model)),
+            *(
+                (m, "update_state", functools.partial(self._track, m.update_state))
+                for m in internals.loss_trackers(model)
+            ),
+        ]
+        if steered:
+            owner = internals.inner(model.optimizer)
+            steer = functools.partial(self._steer, getattr(owner, internals.RATE_METHOD))
+            self.patches.append((owner, internals.RATE_METHOD, steer))
+
+    @backend.as_written
+    def train_step(self, *arguments: Any) -> Any:
+        *state, batch = arguments
+        if self._steered:
+            batch, self._steering = batch
+        self._replica.loss, self._replica.sections = None, []
+        result = self._train_step(*state, batch)
+        logs = (result[0] if state else result) or {}
+        loss, samples = self._replica.loss or ((logs["loss"], 1) if "loss" in logs else (0, 0))
+        loss, samples = (backend.tensor(x, backend.widest) for x in (loss, samples))
+        # Keras averages the vector over replicas, which may have unequal shares of the batch.
+        parts = [xp.stack([xp.mean(loss) * xp.sum(samples), xp.sum(samples)])]
+        parts += [section.fetch() for section in self._replica.sections]
+        self.layout = [(section.optimizer, section.variables) for section in self._replica.sections]
+        self._replica.loss = self._replica.sections = None
+        logs = {**logs, VECTOR: xp.concatenate(parts)}
+        return (logs, result[1]) if state else logs
+
+    def decode(self, vector: list[float], layout: Any) -> tuple[float | None, float, list[Applied]]:
+        """The batch's loss and size, and what each optimizer call did."""
+        (total, samples), rest, applied = vector[:2], iter(vector[2:]), []
+        for optimizer, variables in layout:
+            calls, rate = round(next(rest)), next(rest)
+            columns = [[next(rest) for _ in variables] for _ in range((0, 1, 3)[self._detail])]
+            applied.append(
+                Applied(optimizer, calls, rate, list(map(Norms, variables, *columns)) if columns else [])
+            )
+        return total / samples if samples else None, samples, applied
+
+    def _track(self, update_state: Callable[..., None], values: Array, sample_weight: Array = None) -> None:
+        self._replica.loss = values, 1 if sample_weight is None else sample_weight
+        update_state(values, sample_weight=sample_weight)
+
+    def _steer(self, own_rate: Callable[[], Array]) -> Array:
+        rate = own_rate()
+        dtype = keras.backend.standardize_dtype(getattr(rate, "dtype", backend.widest))
+        return xp.cast(self._steering[0] * backend.tensor(rate, backend.widest) + self._steering[1], dtype)
+
+    def _apply(
+        self,
+        optimizer: keras.Optimizer,
+        apply: Callable[..., Any],
+        grads: Any,
+        trainable_variables: Any = None,
+    ) -> Any:
+        grads = list(grads)
+        variables = (
+            internals.built_for(optimizer) if trainable_variables is None else list(trainable_variables)
+        )
+        if not optimizer.built:
+            optimizer.build(variables)
+        finish = self._measure(optimizer, grads, variables)
+        result = apply(grads, variables)
+        finish()
+        return result
+
+    def _stateless_apply(
+        self,
+        optimizer: keras.Optimizer,
+        apply: Callable[..., Any],
+        optimizer_variables: Any,
+        grads: Any,
+        trainable_variables: Any,
+    ) -> Any:
+        variables = internals.built_for(optimizer)
+
+        def holding(weights: Any, state: Any) -> keras.StatelessScope:
+            return keras.StatelessScope(
+                list(zip([*variables, *optimizer.variables], [*weights, *state], strict=True))
+            )
+
+        with holding(trainable_variables, optimizer_variables):
+            finish = self._measure(optimizer, grads, variables)
+        result = apply(optimizer_variables, grads, trainable_variables)
+        with holding(*result):
+            finish()
+        return result
+
+    def _measure(
+        self, optimizer: keras.Optimizer, grads: list[Any], variables: list[Variable]
+    ) -> Callable[[], None]:
+        """Reads what is needed from before an `apply`, and returns what to call after it."""
+        counter = backend.cell(internals.calls(optimizer))
+        count, rate = backend.copy(counter), backend.tensor(optimizer.learning_rate, backend.widest) + 0
+        pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
+        variables, parts = [variable for _, variable in pairs], []
+        cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]
+        before = list(map(backend.copy, cells))
+        if pairs:
+            parts.append(_gradient_norms(optimizer, [g for g, _ in pairs], variables))
+
+        def finish() -> None:
+            if cells:
+                parts.extend([backend.norms(list(map(backend.read, cells)), before), backend.norms(before)])
+            calls = xp.cast(backend.read(counter) - count, backend.widest)
+            vector = xp.concatenate([xp.stack([calls, rate]), *parts])
+            self._replica.sections.append(_Section(optimizer, variables, self._export(vector)))
+
+        return finish
+
+
+def _gradient_norms(optimizer: keras.Optimizer, grads: list[Any], variables: list[Variable]) -> Array:
+    """Of the gradient that the update uses: summed over replicas, unscaled and accumulated, but not clipped."""
+    gradients = list(map(backend.gradient_for, backend.sum_over_replicas(grads), variables))
+    scale = backend.tensor(optimizer.scale_loss(1.0), backend.widest)
+    batches = internals.inner(optimizer).gradient_accumulation_steps
+    if not batches:
+        return backend.norms(list(map(entries, gradients))) / scale
+
+    def total(g: Any, variable: Variable) -> Array:
+        g = xp.scale(1 / scale, backend.dense(g, tuple(variable.shape)))
+        return g + backend.tensor(internals.accumulated_gradient(optimizer, variable), xp.dtype(g))
+
+    return backend.norms(list(map(total, gradients, variables))) / batches

@@ -1,0 +1,106 @@
+"""The driver for TensorFlow."""
+
+import functools
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_gd.arrays import Array
+from keras_gd.backends import backend
+from keras_gd.backends.tensorflow.shared import Handle
+from keras_gd.callbacks.probe.driver import Driver, Output
+from keras_gd.callbacks.probe.row import Detail
+from keras_gd.callbacks.probe.step import VECTOR, patched
+
+
+class TensorFlowDriver(Driver):
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(model)
+        self._strategy = model.distribute_strategy
+        self.is_chief = self._strategy.extended.should_save_summary is not False
+
+    def next_batch(self) -> Any:
+        optional = self._batches.get_next_as_optional()  # type: ignore[attr-defined]
+        if not optional.has_value():
+            raise StopIteration
+        return optional.get_value()
+
+    def begin(self, *arguments: Any) -> None:
+        (self._batches,) = arguments
+
+    def whole(self, batch: Any) -> Any:
+        if 1 < self._strategy.num_replicas_in_sync > len(self._strategy.extended.worker_devices):
+            return None
+
+        def join(part: Any) -> Any:
+            if isinstance(part, tf.distribute.DistributedValues):
+                return tf.concat(self._strategy.experimental_local_results(part), 0)
+            return None if isinstance(part, tf.experimental.Optional) else part
+
+        return tf.nest.map_structure(join, batch)
+
+    def can_loop(self) -> bool:
+        # The logs of an earlier step give the loop its shapes.
+        return bool(self.logs) and not self.model.run_eagerly and self._strategy.num_replicas_in_sync == 1
+
+    def loop(self, detail: Detail, count: int, steerings: np.ndarray | None) -> Output:
+        step, function = self._traced(detail, steerings is not None)
+        if step not in self._cache():
+            self._cache()[step] = tf.function(
+                functools.partial(_loop, function), autograph=False, reduce_retracing=True
+            )
+        table = (
+            None
+            if steerings is None
+            else tf.constant(np.resize(steerings, (self.model.steps_per_execution, 2)))
+        )
+        with patched(step.patches):
+            self.logs, vectors = self._cache()[step](self._batches, tf.constant(count), table, self.logs)
+        return Output(step, step.layout, vectors)
+
+    def _export(self, tensor: Array) -> Callable[[], Array]:
+        """A tensor cannot leave a `tf.cond` that a custom step put around `apply`, but a variable's value can."""
+        if tf.executing_eagerly() or not getattr(tensor.graph, "is_control_flow_graph", False):
+            return lambda: tensor
+        with tf.init_scope():
+            # Not a `tf.Variable`, which only a function's first trace may create.
+            name = f"keras_gd_probe_{uuid.uuid4()}"
+            cell = Handle(
+                tf.raw_ops.VarHandleOp(dtype=tensor.dtype, shape=tensor.shape, shared_name=name), tensor.dtype
+            )
+            backend.write(cell, tf.zeros(tensor.shape, tensor.dtype))
+        backend.write(cell, tensor)
+
+        def fetch() -> Array:
+            value = tf.ensure_shape(backend.read(cell), tensor.shape)
+            backend.write(cell, tf.zeros_like(value))
+            return value
+
+        return fetch
+
+
+def _loop(
+    function: Callable[..., Any],
+    iterator: Any,
+    count: tf.Tensor,
+    steerings: tf.Tensor | None,
+    logs: dict[str, Any],
+) -> Any:
+    def body(made: tf.Tensor, _: tf.Tensor, logs: dict[str, Any], vectors: tf.TensorArray) -> Any:
+        optional = iterator.get_next_as_optional()
+
+        def train() -> Any:
+            batch = optional.get_value()
+            new_logs = dict(function([batch if steerings is None else (batch, steerings[made])]))
+            new_vectors = vectors.write(made, new_logs.pop(VECTOR))
+            return made + 1, True, new_logs, new_vectors
+
+        return tf.cond(optional.has_value(), train, lambda: (made, False, logs, vectors))
+
+    start = tf.constant(0), tf.constant(True), logs, tf.TensorArray(tf.float64, size=0, dynamic_size=True)
+    _, _, logs, vectors = tf.while_loop(lambda made, more, *_: more & (made < count), body, start)
+    return logs, vectors.stack()

@@ -1,0 +1,172 @@
+"""Finds a learning rate by one short sweep."""
+
+import contextlib
+import dataclasses
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd import keras_internals as internals
+from keras_gd.callbacks.probe.listener import Listener
+from keras_gd.callbacks.probe.row import Row
+from keras_gd.callbacks.probe.step import patched
+from keras_gd.callbacks.schedule import Schedule
+from keras_gd.snapshot import Snapshot
+
+SMOOTHING = 9  # Updates.
+BLOW_UP = 4  # Times the first loss.
+SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RateCurve:
+    """The loss before each update of a sweep, and that update's rate."""
+
+    rates: np.ndarray
+    losses: np.ndarray
+
+    @property
+    def smoothed(self) -> np.ndarray:
+        """A centred running mean, which has no lag."""
+        padded = np.pad(np.nan_to_num(self.losses, nan=np.inf, posinf=np.inf), SMOOTHING // 2, mode="edge")
+        return np.lib.stride_tricks.sliding_window_view(padded, SMOOTHING).mean(axis=1)
+
+    @property
+    def suggestion(self) -> float:
+        """A tenth of the rate at which the loss was lowest; of the first such rate, if it stays as low."""
+        smoothed = self.smoothed
+        lowest, start = smoothed.min(), np.median(smoothed[: 2 * SMOOTHING])
+        if not lowest < start - 1e-3 * abs(start):
+            raise ValueError(
+                f"The loss did not fall at any rate from {self.rates[0]:.3g} to {self.rates[-1]:.3g}. "
+                "Check the data and the loss, or widen the sweep with `lowest` and `highest`."
+            )
+        return float(self.rates[np.argmax(smoothed <= lowest + 0.01 * (start - lowest))]) / SAFETY
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draws the loss against the rate, and returns the Matplotlib axes."""
+        try:
+            from matplotlib import pyplot
+        except ImportError as error:
+            raise ImportError('Plots need Matplotlib: pip install "keras-gd[plots]"') from error
+        ax = ax or pyplot.subplots(layout="constrained")[1]
+        smoothed = self.smoothed
+        ax.semilogx(self.rates, self.losses, color="0.75", linewidth=1, label="each update")
+        ax.semilogx(self.rates, smoothed, color="#0072B2", label="smoothed")
+        if (fall := smoothed[0] - smoothed.min()) > 0:
+            ax.set_ylim(smoothed.min() - 0.15 * fall, smoothed[0] + 0.5 * fall)
+        with contextlib.suppress(ValueError):
+            ax.axvline(
+                self.suggestion, color="#D55E00", linestyle="--", label=f"suggestion {self.suggestion:.2g}"
+            )
+        ax.set(xlabel="learning rate", ylabel="loss")
+        ax.legend()
+        return ax
+
+    def __repr__(self) -> str:
+        return f"RateCurve({len(self.rates)} rates from {self.rates[0]:.3g} to {self.rates[-1]:.3g})"
+
+
+class _Sweep(Listener):
+    def __init__(self, updates: int) -> None:
+        super().__init__()
+        self.updates = updates
+        self.rates: list[float] = []
+        self.losses: list[float] = []
+        self.start: Snapshot | None = None
+        self._batch_losses: list[float] = []
+        self._steps_before_epoch = 0
+
+    def before_first_step(self) -> None:
+        self.session.build()
+        self.session.weights()
+        self.start = Snapshot(_state(self.session.model))
+
+    def due(self) -> float:
+        return self.session.made + 1
+
+    def hear(self, row: Row) -> None:
+        if row.loss is None:
+            raise ValueError("`find_learning_rate` needs a `train_step` that logs a value named `loss`.")
+        if self.session.model.stop_training:
+            return
+        self._batch_losses.append(row.loss)
+        if row.updates or not math.isfinite(row.loss):
+            self.rates.append(row.rate)
+            self.losses.append(float(np.mean(self._batch_losses)))
+            self._batch_losses.clear()
+            start = np.mean(self.losses[:SMOOTHING])
+            has_blown_up = not np.median(self.losses[-SMOOTHING:]) <= start + (BLOW_UP - 1) * abs(start)
+            if has_blown_up or not math.isfinite(row.loss) or len(self.rates) >= self.updates:
+                self.session.stop()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.session.steps == self._steps_before_epoch:
+            raise ValueError(
+                f"The data ran out after {self.session.made} of the sweep's {self.updates} updates. Let it repeat, or lower `updates`."
+            )
+        self._steps_before_epoch = self.session.steps
+
+
+def _state(model: keras.Model) -> list[Any]:
+    return model.variables + model.metrics_variables
+
+
+def find_learning_rate(
+    model: keras.Model,
+    x: Any,
+    y: Any = None,
+    *,
+    lowest: float = 1e-7,
+    highest: float = 10.0,
+    updates: int = 150,
+    **fit_options: Any,
+) -> RateCurve:
+    """Trains at rising rates until the loss blows up, and leaves the model and its optimizer as they were.
+
+    Args:
+        model: A compiled model. The sweep uses a fresh copy of its optimizer.
+        x, y: The data, as `fit` takes it.
+        lowest, highest, updates: The rates rise from `lowest` to `highest` by one factor in each update.
+        **fit_options: `batch_size`, `sample_weight`, `class_weight`, `shuffle` and `steps_per_epoch`.
+
+    Returns:
+        The curve, with a `.suggestion` and a `.plot()`.
+
+    >>> from keras_gd import GD
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(GD(), "mse")
+    >>> x = np.random.default_rng(0).normal(size=(320, 4))
+    >>> 0.005 < find_learning_rate(model, x, x.sum(axis=1)).suggestion < 0.5
+    True
+    """
+    lowest, updates = arguments.positive("lowest", lowest), arguments.count("updates", updates, 2 * SMOOTHING)
+    highest = arguments.number("highest", highest, f"above `lowest`, {lowest:g}", lambda rate: rate > lowest)
+    if not isinstance(getattr(model, "optimizer", None), keras.Optimizer):
+        raise ValueError(
+            "`find_learning_rate` needs a compiled model. Call `model.compile(optimizer, loss)` first."
+        )
+    for name in fit_options:
+        arguments.choice(
+            "option", name, ["batch_size", "sample_weight", "class_weight", "shuffle", "steps_per_epoch"]
+        )
+    sweep = _Sweep(updates)
+    schedule = Schedule(lambda t: lowest * (highest / lowest) ** min(1, t / (updates - 1)))
+    shadows = {
+        "optimizer": internals.fresh_copy(model.optimizer),
+        "train_function": None,
+        "history": None,
+        "stop_training": False,
+    }
+    try:
+        with patched([(model, name, value) for name, value in shadows.items()]):
+            model.fit(x, y, epochs=1000 * updates, verbose=0, callbacks=[schedule, sweep], **fit_options)
+    finally:
+        if sweep.start:
+            sweep.start.restore()
+    if not math.isfinite(sweep.losses[0]):
+        raise ValueError(f"The loss is {sweep.losses[0]} before the first update. Check the data for NaN.")
+    return RateCurve(np.array(sweep.rates), np.array(sweep.losses))

@@ -1,0 +1,153 @@
+"""Undoes a blow-up."""
+
+import math
+from typing import Any
+
+import keras
+
+from keras_gd import arguments
+from keras_gd import keras_internals as internals
+from keras_gd.callbacks.probe.listener import Listener
+from keras_gd.callbacks.probe.rate import checked_factor
+from keras_gd.callbacks.probe.row import Row
+from keras_gd.snapshot import Snapshot
+
+MANY_TIMES = 10
+LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
+LEAST_SAMPLES = 16  # Smaller batches are judged together.
+LONGEST_WINDOW = 200  # Steps between copies, in a long epoch.
+
+
+class Rollback(Listener):
+    """After a blow-up, returns to the last good weights and optimizer state, and goes on at a lower rate.
+
+    A blow-up is a loss that is not finite, or ten times the highest batch loss of the best epoch so far.
+
+    Args:
+        factor: What each rollback multiplies the rate by.
+        retries: After so many rollbacks, the next blow-up ends `fit` at the last good state.
+
+    Attributes:
+        rollbacks: How many there were in the last `fit`.
+        messages: What it did, a line for each blow-up.
+
+    >>> import numpy as np
+    >>> from keras_gd import GD
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(GD(1.5), "mse")
+    >>> guard = Rollback(factor=0.1)
+    >>> _ = model.fit(np.ones((32, 1)), np.full(32, 5.0), epochs=9, callbacks=[guard], verbose=0)
+    >>> guard.rollbacks
+    1
+    """
+
+    hears_first = True
+
+    def __init__(self, factor: float = 0.5, retries: int = 3) -> None:
+        super().__init__()
+        self.factor, self.retries = checked_factor(factor), arguments.count("retries", retries, least=0)
+        self.rollbacks = 0
+        self.messages: list[str] = []
+
+    def begin(self) -> None:
+        self.session.rate.may_cut = self.session.is_guarded = True
+        self.rollbacks, self.messages = 0, []
+        self._first = self._level = math.nan  # The first loss; the highest loss of the best window.
+        self._best_mean = math.inf
+        self._good: Snapshot | None = None
+        self.rolled_back()
+
+    def rolled_back(self) -> None:
+        self._candidate: Snapshot | None = None
+        self._window: list[float] = []
+        self._total = self._samples = 0.0
+
+    def before_first_step(self) -> None:
+        self.session.build()
+        self._good = self._snapshot()
+
+    def hear(self, row: Row) -> None:
+        if row.loss is None:
+            raise ValueError("`Rollback` needs a `train_step` that logs a value named `loss`.")
+        if self.session.failure or (row.skipped and math.isfinite(row.loss)):
+            return
+        self._total, self._samples = self._total + row.loss * row.samples, self._samples + row.samples
+        if self._samples >= LEAST_SAMPLES or self.params.get("steps") == 1 or not math.isfinite(row.loss):
+            loss, self._total, self._samples = self._total / self._samples, 0.0, 0.0
+            self._judge(loss)
+
+    def _judge(self, loss: float) -> None:
+        if math.isnan(self._first) and math.isfinite(loss):
+            self._first = self._level = loss
+        allowance = max((MANY_TIMES - 1) * abs(self._level), LOST_GAIN * (self._first - self._level))
+        if not math.isfinite(loss) or loss > self._level + allowance:
+            self._roll_back(f"The loss reached {loss:.4g}")
+            return
+        # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
+        if self._candidate and loss <= self._level:
+            self._good = self._candidate
+        self._candidate = None
+        self._window.append(loss)
+
+    def end_execution(self) -> None:
+        if self.session.failure:
+            self._restore()  # The rest of the execution has run since.
+        elif len(self._window) >= LONGEST_WINDOW:
+            self._close_window()
+
+    def end_epoch(self, logs: dict[str, Any]) -> None:
+        if self._window:
+            self._close_window()
+
+    def _close_window(self) -> None:
+        mean = sum(self._window) / len(self._window)
+        if mean < self._best_mean:
+            self._best_mean, self._level = mean, max(self._window)
+        self._candidate, self._window = self._snapshot(), []
+
+    def end(self) -> None:
+        if self.session.failure:
+            self._restore()  # Keras may have put the moving averages in since.
+        elif self._good and not math.isfinite(Snapshot(self.session.weights(trainable=True)).norm()):
+            self._restore()
+            self._report("The last update left weights that are not finite. Back at the last good state.")
+        self._good = self._candidate = None
+
+    def _roll_back(self, event: str) -> None:
+        session = self.session
+        event += f" after {session.made} updates."
+        self._restore()
+        session.roll_back()
+        if self.rollbacks < self.retries:
+            self.rollbacks += 1
+            session.cut_rate(self.factor)
+            self._report(
+                f"{event} Back at update {session.updates}, rate times {self.factor:g} (retry {self.rollbacks} of {self.retries})."
+            )
+        else:
+            self._report(
+                f"{event} No retries are left; the model is at its last good state. Try a smaller learning rate or clipping, and check the data for NaN."
+            )
+            session.failure = self.messages[-1]
+            session.stop()
+
+    def _report(self, message: str) -> None:
+        self.messages.append(message)
+        self.say(message)
+
+    def _variables(self) -> list[Any]:
+        """All but the rate, whose cuts must outlast a rollback."""
+        optimizer = self.session.model.optimizer
+        rate = internals.rate_variable(optimizer)
+        return [v for v in self.session.weights() + optimizer.variables if v is not rate]
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._variables())
+
+    def _restore(self) -> None:
+        assert self._good is not None
+        saved = set(map(id, self._good.variables))
+        for variable in self._variables():
+            if id(variable) not in saved:  # State that a custom step created after the copy.
+                variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
+        self._good.restore()

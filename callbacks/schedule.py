@@ -1,0 +1,103 @@
+"""Drives the learning rate."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras.optimizers.schedules import LearningRateSchedule
+
+from keras_gd import arguments
+from keras_gd.callbacks.probe.listener import Listener, checked_every
+from keras_gd.schedules import SHAPES, NamedSchedule, checked_warmup, warmup_length
+
+BLOCK = 1024
+
+
+class Schedule(Listener):
+    """Sets the rate of each update. It never writes `optimizer.learning_rate`.
+
+    Args:
+        schedule: A name (`cosine`, `linear`, `exponential`, `step`, `inverse_time`, `one_cycle`), which
+            spans the `fit` and peaks at the optimizer's rate. Or a Keras schedule or a function, which
+            gives the rate for the number of updates made.
+        warmup: The updates (or epochs), or the share of the `fit`, over which the rate climbs.
+        every: Change the rate each so many updates. With "epoch", all is counted in epochs.
+
+    >>> from keras_gd import GD
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(GD(0.25), "mse")
+    >>> history = model.fit(np.ones((8, 1)), np.ones(8), epochs=4, callbacks=[Schedule("linear")], verbose=0)
+    >>> history.history["learning_rate"]
+    [0.25, 0.1875, 0.125, 0.0625]
+    """
+
+    def __init__(self, schedule: str | Callable[[Any], Any], warmup: float = 0, every: int | str = 1) -> None:
+        super().__init__()
+        self.schedule = schedule if callable(schedule) else arguments.choice("schedule", schedule, SHAPES)
+        self.warmup, self.every = checked_warmup(warmup), checked_every(every)
+
+    def begin(self) -> None:
+        self.session.rate.follow(self._rate, replaces=callable(self.schedule))
+        if isinstance(self.schedule, str):
+            schedule, self._ramp = NamedSchedule(self.schedule, 1.0, max(1, self._length()), self.warmup), 0
+        else:
+            schedule = self.schedule
+            self._ramp = warmup_length(self.warmup, self._length() if 0 < self.warmup < 1 else 0)
+        self._value = functools.lru_cache(maxsize=1)(
+            _tabulated(schedule) if isinstance(schedule, LearningRateSchedule) else schedule
+        )
+
+    def _length(self) -> int:
+        epochs = self.params["epochs"]
+        return epochs if self.every == "epoch" else self._updates_in(epochs)
+
+    def _updates_in(self, epochs: int) -> int:
+        if not self.params.get("steps"):
+            raise ValueError(
+                "This `Schedule` needs the length of the run, and the data does not tell its own. Pass "
+                '`steps_per_epoch` to `fit`, or `every="epoch"` to `Schedule`.'
+            )
+        return epochs * self.params["steps"] // self.session.batches_per_update
+
+    def before_first_step(self) -> None:
+        session = self.session
+        if isinstance(self.schedule, str) and self.every != "epoch":
+            self._start = self._updates_in(session.epoch)
+            if session.may_skip and 0 < session.updates < self._start:
+                self._start = session.updates  # Loss scaling skipped some steps of the earlier epochs.
+
+    def _rate(self, ahead: int) -> float:
+        session = self.session
+        if isinstance(self.every, str):
+            place = session.epoch
+        else:
+            place = ahead + (
+                self._start + session.made if isinstance(self.schedule, str) else session.updates
+            )
+            place -= place % self.every
+        value = self._value(place)
+        if not (isinstance(value, float) and 0 <= value < np.inf):
+            value = arguments.non_negative(f"schedule({place})", value)
+        return value * min(1.0, (place + 1) / max(1, self._ramp))
+
+
+def _tabulated(schedule: LearningRateSchedule) -> Callable[[int], Any]:
+    """One call of a Keras schedule costs as much as a small training step, so it gets a block of steps."""
+
+    @functools.lru_cache(maxsize=2)
+    def block(number: int) -> list[float] | None:
+        try:
+            rates = keras.ops.convert_to_numpy(
+                schedule(keras.ops.arange(number * BLOCK, (number + 1) * BLOCK))
+            )
+        except Exception:  # It branches on its step. A real fault shows again in the single call.
+            return None
+        return rates.astype(float).tolist() if rates.shape == (BLOCK,) else None
+
+    def value(step: int) -> Any:
+        rates = block(step // BLOCK)
+        return schedule(keras.ops.convert_to_tensor(step)) if rates is None else rates[step % BLOCK]
+
+    return value

@@ -1,0 +1,164 @@
+"""Ends `fit` by a rule."""
+
+import math
+from typing import Any
+
+from keras_gd import arguments
+from keras_gd.callbacks.probe.row import Row
+from keras_gd.callbacks.stopping.best_weights import BestWeights
+from keras_gd.callbacks.stopping.default_rule import DefaultRule
+from keras_gd.callbacks.stopping.progress import Progress
+from keras_gd.callbacks.stopping.rule_callback import RuleCallback
+from keras_gd.status import Status
+from keras_gd.stop import verdict
+from keras_gd.stop.checker import join
+from keras_gd.stop.rules import Rule, checked, is_budget
+
+LEAST_UPDATES = 100  # That the default rule averages over, or an epoch if that is shorter.
+
+
+class StopWhen(RuleCallback):
+    """Ends `fit` when a rule holds or the loss is not finite, and says how the run went.
+
+    Args:
+        rule: From `keras_gd.stop`. None picks a rule for noisy losses, which watches `val_loss` where
+            there is one and sits out the plateau at the start of training.
+        every: Check each "epoch", or each so many updates.
+        monitor: The logged value that is the rule's f; `loss` for a given rule.
+        restore_best_weights: End with the weights of the best monitored value.
+        mode: "min" or "max", for a monitor whose name and metric do not tell which is better.
+
+    Attributes:
+        status: A `keras_gd.Status`; None until `fit` has ended.
+        message: The rule, its measure and threshold, and after a failure what to try.
+        stopped_at: The epochs of this `fit`, or its updates if `every` is a number.
+
+    >>> import keras, numpy as np
+    >>> from keras_gd import GD, stop
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(GD(0.1), "mse")
+    >>> done = StopWhen(stop.absolute_f(1e-6))
+    >>> _ = model.fit(np.ones((8, 1)), np.full(8, 5.0), epochs=100, callbacks=[done], verbose=0)
+    >>> print(done.status)
+    converged
+    """
+
+    def __init__(
+        self,
+        rule: Rule | None = None,
+        every: int | str = "epoch",
+        monitor: str | None = None,
+        restore_best_weights: bool = False,
+        mode: str = "auto",
+    ) -> None:
+        super().__init__(None if rule is None else checked("rule", rule), every, monitor, mode)
+        self.restore_best_weights = arguments.flag("restore_best_weights", restore_best_weights)
+        self.begin()
+
+    @property
+    def ranks_values(self) -> bool:
+        return self.restore_best_weights or super().ranks_values
+
+    def default_monitor(self) -> str:
+        fit_call = self.session.fit_call
+        return (
+            "val_loss"
+            if self.rule is None and self.every == "epoch" and fit_call and fit_call.validates
+            else "loss"
+        )
+
+    def begin(self) -> None:
+        self.status: Status | None = None
+        self.message: str | None = None
+        self.stopped_at: int | None = None
+        self._ending: tuple[Status, str] | None = None
+        self._best: BestWeights | None = None
+        self._pooled: list[float] = []
+        self._values = verdict.LossTrend(period=1)
+
+    def before_first_step(self) -> None:
+        super().before_first_step()
+        self._progress = Progress(self.session)
+        self._default = DefaultRule(self._progress.is_on_plateau, self.watched.is_validation)
+        if self.restore_best_weights:
+            self._best = BestWeights(self.session, self.watched.is_validation)
+
+    def rolled_back(self) -> None:
+        super().rolled_back()
+        if self._best:
+            self._best.rolled_back()
+
+    def hear(self, row: Row) -> None:
+        if row.loss is not None and not row.skipped and not math.isfinite(row.loss):
+            self._stop(*verdict.not_finite("The loss", row.loss))
+        super().hear(row)
+
+    def end_epoch(self, logs: dict[str, Any]) -> None:
+        if not self.session.trend.count or not self.interval.updates:
+            self._stop_if_not_finite(
+                "loss", logs.get("loss", 0.0)
+            )  # Loss scaling may have skipped every step.
+        super().end_epoch(logs)
+
+    def check(self, f: float) -> None:
+        if self._ending or (self.reads_value and self._stop_if_not_finite(self.watched.name, f)):
+            return
+        self._values.add(f)
+        if self._best:
+            self._best.offer(f, self.interval)
+        if self.rule is None:
+            self._check_default(f)
+        elif reasons := self.reasons(f):
+            subject = "" if self.watched.name == "loss" else f"With f = {self.watched.name}, "
+            self._stop(Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED, subject + join(reasons))
+
+    def _check_default(self, f: float) -> None:
+        self._pooled.append(f)
+        if isinstance(self.every, int) and len(self._pooled) * self.every < min(
+            LEAST_UPDATES, self.params.get("steps") or math.inf
+        ):
+            return
+        f, self._pooled = sum(self._pooled) / len(self._pooled), []
+        is_loss = self.watched.name in ("loss", "val_loss") and self._progress.first_losses
+        if reason := self._default.check(f, self._progress.first_losses[0] if is_loss else None):
+            reason = f"Watching {self.watched.name}, {reason}"
+            if self._default.is_stuck:
+                advice = "Try a larger learning rate, and look at the layers with `GradientNorms`."
+                self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
+            self._stop(Status.CONVERGED, reason)
+
+    def _stop_if_not_finite(self, name: str, value: float) -> bool:
+        if not math.isfinite(value) and not self.session.is_guarded:
+            self._stop(*verdict.not_finite(f"`{name}`", value))
+        return not math.isfinite(value)
+
+    def _stop(self, status: Status, reason: str) -> None:
+        self._ending = self._ending or (status, reason)
+        self.session.stop()
+
+    def end(self) -> None:
+        session = self.session
+        epochs = session.epoch - session.first_epoch + 1 if session.steps else 0
+        self.stopped_at = epochs if self.every == "epoch" else session.made
+        if session.failure:
+            self._ending = Status.DIVERGED, session.failure
+        ending = self._ending or self._other_ending(epochs)
+        self.status, self.message = ending
+        if session.steps:
+            trend = session.trend if session.trend.count or not self.reads_value else self._values
+            self.status, self.message = verdict.judge(
+                *ending, trend, self._progress.fell_unseen, self._progress.first_losses
+            )
+        if self._best:
+            self._best.restore()
+            self._best = None
+        if self._ending:
+            self.say(
+                f"{self.status} after {self.stopped_at} {'epochs' if self.every == 'epoch' else 'updates'}. {self.message}"
+            )
+
+    def _other_ending(self, epochs: int) -> tuple[Status, str]:
+        if self.session.model.stop_training:
+            return Status.INTERRUPTED, "Another callback ended `fit`"
+        last_check = f" ({self.checker.describe()})" if self._values.count and self.checker else ""
+        return Status.EXHAUSTED, f"The {epochs} epochs ran out before the rule held{last_check}"

@@ -1,0 +1,33 @@
+"""The weights that the best monitored value belongs to."""
+
+import math
+
+from keras_gd.callbacks.probe.session import Session
+from keras_gd.callbacks.stopping.rule_callback import Interval
+from keras_gd.snapshot import Snapshot
+
+
+class BestWeights:
+    def __init__(self, session: Session, is_validation: bool) -> None:
+        session.build()
+        self._session, self._is_validation = session, is_validation
+        self._f = math.inf
+        self._best = self._start = Snapshot(session.weights())
+
+    def offer(self, f: float, interval: Interval) -> None:
+        """A validation value belongs to the weights now. A training value was measured before each update,
+        so the weights now are untried, and are only trusted after several updates that lowered the loss."""
+        if self._is_validation:
+            self._start = self._best = Snapshot(self._session.weights()) if f < self._f else self._best
+        else:
+            start, self._start = self._start, Snapshot(self._session.weights())
+            is_end_better = interval.updates > 1 and not interval.last_loss >= interval.first_loss
+            if f < self._f:
+                self._best = self._start if is_end_better or not start.values else start
+        self._f = min(self._f, f)
+
+    def rolled_back(self) -> None:
+        self._start = self._best if self._is_validation else Snapshot(self._session.weights())
+
+    def restore(self) -> None:
+        self._best.restore()

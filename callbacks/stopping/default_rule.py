@@ -1,0 +1,71 @@
+"""The rule of `StopWhen()`, for noisy losses."""
+
+import collections
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from keras_gd.arrays import NUMPY
+from keras_gd.stop.rules import NoImprovement, Record
+
+GAIN = 1e-3  # A smaller relative gain on the best value is none.
+PATIENCE = 20  # The least checks to wait for a gain,
+PATIENCE_SHARE = 0.25  # and the share of the checks up to the best one, as slow runs need longer.
+NEGLIGIBLE = 1e-4  # Of the first loss: the gain over PATIENCE checks, once the loss is near 0.
+NEAR_ZERO = 0.01  # Of the first loss.
+LEVEL = 0.01  # Of the best value: the most that a level curve falls, and that its end is above the best.
+LEVEL_SHARE = 0.3  # Of the checks, over which it must be level.
+LONGEST_PLATEAU = 300
+FROZEN = 1e-6  # A relative spread below this is only rounding.
+
+
+class DefaultRule:
+    """`no_improvement` with a patience that grows, an end to a fall towards 0, and a wait for take-off.
+
+    Args:
+        is_on_plateau: Whether training has not taken off yet. It may be slow, and is rarely called.
+        may_overfit: Whether waiting makes the value worse, as on validation data.
+    """
+
+    def __init__(self, is_on_plateau: Callable[[], bool], may_overfit: bool) -> None:
+        self._is_on_plateau, self._may_overfit = is_on_plateau, may_overfit
+        self._rule = NoImprovement(GAIN, PATIENCE)
+        self._state = self._rule.start()
+        self._recent: collections.deque[float] = collections.deque(maxlen=1000)
+        self._checks = self._resume_at = 0
+        self.is_stuck = False
+
+    def check(self, f: float, first_loss: float | None) -> str | None:
+        """Why to stop, or None. `first_loss` is given where f is a loss."""
+        previous = self._recent[-1] if self._recent else math.nan
+        _, self._state = self._rule.check(NUMPY, Record(self._checks, f, previous), self._state)
+        self._recent.append(f)
+        self._checks += 1
+        idle, best = int(self._state[0]), float(self._state[1])
+        if self._checks <= max(PATIENCE, self._resume_at):
+            return None
+        recent = np.array(self._recent)
+        spread = np.ptp(recent[-PATIENCE - 1 :])
+        if first_loss is not None and 0 <= f < NEAR_ZERO * first_loss and spread < NEGLIGIBLE * first_loss:
+            return f"it changed by {spread:.3g} < {NEGLIGIBLE:g} of the first loss in {PATIENCE} checks"
+        if idle >= max(PATIENCE, PATIENCE_SHARE * (self._checks - idle)):
+            reason = f"no_improvement({GAIN:g}): it did not beat its best, {abs(best):.4g}, in {idle} checks"
+        elif self._may_overfit and _is_level(recent[-max(PATIENCE, int(LEVEL_SHARE * self._checks)) :], best):
+            reason = f"it has levelled off at {abs(f):.4g}, within {LEVEL:.0%} of its best, {abs(best):.4g}"
+        else:
+            return None
+        if spread <= FROZEN * abs(f) or not self._is_on_plateau():
+            return reason
+        self._resume_at, self.is_stuck = self._checks + PATIENCE, idle >= LONGEST_PLATEAU
+        return reason if self.is_stuck else None
+
+
+def _is_level(values: np.ndarray, best: float) -> bool:
+    """Whether the last value is near the best, and a line through them all falls by less than their noise."""
+    if values[-1] > best + LEVEL * abs(best):
+        return False
+    place = np.linspace(0, 1, len(values))
+    rise, start = np.polyfit(place, values, 1)
+    noise = np.std(np.diff(values - (start + rise * place)))
+    return bool(-rise < min(LEVEL * abs(best), noise))

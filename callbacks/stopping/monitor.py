@@ -1,0 +1,124 @@
+"""The logged value that a rule watches."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import keras
+
+from keras_gd import arguments
+from keras_gd import keras_internals as internals
+from keras_gd.callbacks.probe.listener import Listener
+from keras_gd.callbacks.probe.session import Session
+
+_LOWER = re.compile(r"loss|err|entropy|divergence|perplexity|distance|hinge|(^|_)(r?m[as]p?l?e|nll)(_|$)")
+_HIGHER = re.compile(
+    r"accuracy|precision|recall|score|similarity|reward|(^|_)(acc|auc|f1|r2|iou|dice|psnr|ssim)(_|$)"
+)
+# Keras's callbacks that are known to add nothing to the logs.
+_SILENT = (
+    "History",
+    "ProgbarLogger",
+    "ModelCheckpoint",
+    "EarlyStopping",
+    "TensorBoard",
+    "CSVLogger",
+    "TerminateOnNaN",
+    "BackupAndRestore",
+)
+
+
+class Monitor:
+    """Finds a name among a `fit`'s logs, in any letter case, and reads it so that lower is better."""
+
+    def __init__(self, name: str, session: Session, in_epochs: bool) -> None:
+        self.name, self._session = name, session
+        self.sign = 1
+        self._totals = 0.0, 0.0  # Of a running mean, when it was last read in this epoch.
+        self._carried = 0.0, 0.0  # What it gathered between that and the end of earlier epochs.
+        if self.is_validation and not in_epochs:
+            raise ValueError(
+                f'`monitor={name!r}` is only computed once an epoch. Use it with `every="epoch"`.'
+            )
+        if (known := self._foreseen_names(in_epochs)) is not None:
+            self._find(known)
+
+    @property
+    def is_validation(self) -> bool:
+        return self.name.lower().startswith("val_")
+
+    def orient(self, mode: str) -> None:
+        """Sets `sign`. Only needed where better and worse matter, and not just change."""
+        name = self.name.removeprefix("val_")
+        direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(
+            internals.metric_named(self._session.model, name)
+        )
+        direction = direction or (
+            "down" if _LOWER.search(name.lower()) else "up" if _HIGHER.search(name.lower()) else None
+        )
+        if direction is None:
+            raise ValueError(
+                f'Is a lower or a higher {self.name!r} better? Pass `mode="min"` or `mode="max"`.'
+            )
+        self.sign = 1 if direction == "down" else -1
+
+    def of_epoch(self, logs: Mapping[str, Any]) -> float | None:
+        """None if this epoch was not validated."""
+        fit_call = self._session.fit_call
+        if (
+            self.is_validation
+            and fit_call
+            and fit_call.validates
+            and not any(key.startswith("val_") for key in logs)
+        ):
+            return None
+        return float(logs[self._find(logs)])
+
+    def since_last_read(self) -> float:
+        """The mean over the batches since then, or the running value of a metric that is no mean."""
+        logs = self._session.driver.logs
+        running = float(keras.ops.convert_to_numpy(logs[self._find(logs)]))
+        total, count = self._gathered()
+        self._carried = 0.0, 0.0
+        return total / count if count else running
+
+    def before_reset(self) -> None:
+        """Keras resets its metrics for validation and for each epoch."""
+        self._carried, self._totals = self._gathered(), (0.0, 0.0)
+
+    def _gathered(self) -> tuple[float, float]:
+        self._session.weights()
+        metric = internals.metric_named(self._session.model, self.name)
+        if not isinstance(metric, keras.metrics.Mean):
+            return 0.0, 0.0
+        before, self._totals = self._totals, (float(metric.total.numpy()), float(metric.count.numpy()))
+        return self._carried[0] + self._totals[0] - before[0], self._carried[1] + self._totals[1] - before[1]
+
+    def _find(self, names: Collection[str]) -> str:
+        matches = [name for name in names if name.lower() == self.name.lower()]
+        if not matches:
+            requirement = f"one of the logged values, {sorted(names)}"
+            raise ValueError(arguments.complaint("monitor", requirement, self.name))
+        self.name = self.name if self.name in matches else matches[0]
+        return self.name
+
+    def _foreseen_names(self, in_epochs: bool) -> list[str] | None:
+        """The names that will be logged, unless users' code may add some."""
+        session, fit_call = self._session, self._session.fit_call
+        if self.name == "loss" or fit_call is None or not session.has_stock_step:
+            return None
+        if self.name == "val_loss" and fit_call.validates:
+            return None
+        silent = (Listener, *(getattr(keras.callbacks, name) for name in _SILENT))
+        is_stock = all(
+            getattr(type(session.model), name) is getattr(keras.Model, name)
+            for name in ("test_step", "compute_metrics")
+        )
+        if not is_stock or (
+            in_epochs and not all(isinstance(callback, silent) for callback in fit_call.callbacks)
+        ):
+            return None
+        session.build()
+        session.weights()
+        names = list(session.model.get_metrics_result())
+        return names + [f"val_{name}" for name in names if fit_call.validates]

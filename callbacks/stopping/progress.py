@@ -1,0 +1,109 @@
+"""Has this model learnt anything yet? The losses of one `fit` cannot tell a plateau from a minimum."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_gd.callbacks.probe.session import Session
+from keras_gd.snapshot import Snapshot
+
+CHANCE = 0.05  # A skill below this is none.
+UNMISTAKABLE = 0.5  # A skill that random weights hardly ever have.
+LEAST_TRAINING = 0.03  # Rate times updates; less than this trains nothing.
+
+
+class _Start(NamedTuple):
+    losses: list[float]
+    is_fresh: bool  # Its optimizer had made no update.
+
+
+_starts: "weakref.WeakKeyDictionary[keras.Model, dict[int, _Start]]" = weakref.WeakKeyDictionary()
+
+
+class Progress:
+    """What is known of a model's training, in this `fit` and before it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        # Another `compile` may bring another loss, whose values do not compare.
+        known, key = _starts.get(session.model, {}), id(session.model.optimizer)
+        self._start = known.get(key) if session.updates else None
+        if self._start is None:
+            self._start = _Start(session.trend.head, is_fresh=not session.updates)
+            _starts[session.model] = {key: self._start}
+
+    @property
+    def first_losses(self) -> list[float]:
+        assert self._start is not None
+        return self._start.losses
+
+    def fell_unseen(self) -> bool:
+        """Whether the loss must have fallen in training that no `StopWhen` watched."""
+        session = self._session
+        assert self._start is not None
+        if not session.last_rate * session.updates >= LEAST_TRAINING:
+            return False
+        skill = self.skill()
+        if self._start.is_fresh:
+            return skill is not None and skill > UNMISTAKABLE
+        return skill is None or skill > CHANCE
+
+    def is_on_plateau(self) -> bool:
+        """Whether training has not taken off yet."""
+        skill = self.skill()
+        if skill is not None:
+            return skill < CHANCE
+        trend = self._session.trend
+        return not (trend.count and trend.fell(0.2, self.first_losses)) and not self.fell_unseen()
+
+    def skill(self) -> float | None:
+        """How much lower the loss is with the right targets than with those of other samples, as a share:
+        0 at chance. It costs a forward pass over the first batches. None if there are no such targets."""
+        session, model = self._session, self._session.model
+        batches = [
+            keras.utils.unpack_x_y_sample_weight(batch) for batch in session.sample if batch is not None
+        ]
+        if not session.has_stock_step or not batches or not _are_dense(batches) or batches[0][1] is None:
+            return None
+        batches = [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
+        session.weights()
+        state = Snapshot(model.variables + model.metrics_variables)
+        try:
+            outputs = [model(batch[0], training=False) for batch in batches]
+            (x, y, weights), predictions = _joined(batches), _joined(outputs)
+            if not _are_dense(outputs) or _are_constant(y):
+                return None
+
+            def loss(shift: int) -> float:
+                targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)
+                value = model.compute_loss(x=x, y=targets, y_pred=predictions, sample_weight=weights)
+                return float(keras.ops.convert_to_numpy(value))
+
+            size = len(keras.tree.flatten(y)[0])
+            right, wrong = loss(0), np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}])
+        finally:
+            state.restore()
+        return None if wrong == right else float((wrong - right) / max(abs(wrong), abs(right)))
+
+
+def _are_dense(structure: Any) -> bool:
+    parts = [part for part in keras.tree.flatten(structure) if part is not None]
+    return all(
+        keras.ops.is_tensor(p) and hasattr(p, "__array__") and p.shape and None not in p.shape for p in parts
+    )
+
+
+def _are_constant(y: Any) -> bool:
+    return all(bool(keras.ops.all(part == part[:1])) for part in keras.tree.flatten(y))
+
+
+def _shapes(batch: Any) -> list[Any]:
+    return [tuple(part.shape[1:]) for part in keras.tree.flatten(batch) if part is not None]
+
+
+def _joined(batches: list[Any]) -> Any:
+    return keras.tree.map_structure(
+        lambda *parts: None if parts[0] is None else keras.ops.concatenate(parts), *batches
+    )

@@ -1,0 +1,95 @@
+"""A rate that is found while training: Prodigy (Mishchenko and Defazio, 2024), with Adam's bias correction."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+
+from keras_gd import arguments
+from keras_gd.arrays import Array, Arrays
+from keras_gd.backends import backend
+from keras_gd.optimizers.adaptive_gd import average, bias
+from keras_gd.optimizers.base import Rate, RuleOptimizer
+from keras_gd.optimizers.rule import State, UpdateRule
+
+FIRST_DISTANCE = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class AutoRule(UpdateRule):
+    """d is a growing lower bound on the distance from the start to a minimum, and serves as Adam's rate.
+
+    The paper weights each gradient by d. Here all state is kept divided by the current d, so that it has
+    the gradient's own size and cannot underflow: `fade` is the old d over the new.
+    """
+
+    rho: float
+    beta: float
+    slots = ("mean", "square", "gradient_sum", "travel")
+    real_slots = ("square",)
+    shared = ("distance", "previous_distance", "progress")
+
+    def coefficients(self, xp: Arrays, rate: Array, t: Array, shared: State) -> State:
+        d, previous_d = (xp.maximum(x, FIRST_DISTANCE) for x in shared[:2])
+        gamma = rate * xp.sqrt(bias(xp, self.rho, t)) / bias(xp, self.beta, t)
+        fade = previous_d / d
+        return d, gamma, fade, math.sqrt(self.rho) * fade * fade
+
+    def step_size(self, rate: Array, coefficients: State) -> Array:
+        return rate * coefficients[0]
+
+    def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
+        (m, v, s, travel), (d, gamma, fade, memory) = state, coefficients
+        m = average(xp, xp.scale(fade, m), g, self.beta)
+        v = average(xp, fade * fade * v, xp.inner(g, g), self.rho)
+        s = xp.scale(memory, s) + xp.scale(gamma, g)
+        # No epsilon, which would tie the rule to the scale of the loss.
+        move = xp.scale(-d * gamma / xp.sqrt(xp.where(v == 0, math.inf, v)), m)
+        return move, (m, v, s, travel + move)
+
+    def constrained(self, xp: Arrays, state: State, correction: Array) -> State:
+        return (*state[:3], state[3] + correction)
+
+    def sums(self, xp: Arrays, g: Array, state: State, new_state: State) -> State:
+        return -xp.sum(xp.inner(g, state[3])), xp.sum(xp.abs(new_state[2]))
+
+    def advance(self, xp: Arrays, shared: State, sums: State, coefficients: State) -> State:
+        (gain, size), (d, gamma, _, memory) = sums, coefficients
+        progress = memory * shared[2] + gamma * gain
+        return xp.maximum(d, progress / xp.where(size == 0, math.inf, size)), d, progress
+
+
+@keras.saving.register_keras_serializable("keras_gd")
+class AutoGD(RuleOptimizer):
+    """Per-dimension rates whose overall size is found while training. Use it with `Schedule("cosine")`.
+
+    Args:
+        learning_rate: A multiplier on the rate that it finds, so that schedules apply.
+        rho, beta: As in `AdaptiveGD`.
+        **options: Those of `keras.optimizers.Optimizer`. `weight_decay` is relative to the found rate.
+
+    >>> w, optimizer = keras.Variable(0.0), AutoGD()
+    >>> for _ in range(300):
+    ...     optimizer.apply([2 * (w - 40)], [w])
+    >>> round(float(w.numpy()))
+    40
+    """
+
+    def __init__(
+        self, learning_rate: Rate = 1.0, rho: float = 0.999, beta: float = 0.9, **options: Any
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.rho, self.beta = arguments.fraction("rho", rho), arguments.fraction("beta", beta)
+        if self.lazy:
+            raise ValueError(arguments.complaint("lazy", "False: AutoGD's rate depends on every row", True))
+
+    @property
+    def rule(self) -> AutoRule:
+        return AutoRule(self.rho, self.beta)
+
+    @property
+    def found_rate(self) -> float:
+        """The rate found so far, before the multiplier."""
+        distance = backend.read(self.shared[0]) if self.built else 0.0
+        return max(float(distance), FIRST_DISTANCE)

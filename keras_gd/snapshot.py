@@ -1,0 +1,35 @@
+"""A copy of variables' values."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from keras_gd.arrays import Array, Variable
+from keras_gd.backends import backend
+from keras_gd.interrupts import uninterrupted
+
+
+def total_norm(arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> float:
+    """The Euclidean norm over all the arrays, or their distance from `origins`."""
+    return math.hypot(*np.asarray(keras.ops.convert_to_numpy(backend.eager_norms(arrays, origins))))
+
+
+class Snapshot:
+    """The values that the variables hold now, kept on their device."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self.variables = list(variables)
+        self.values = [backend.copy(backend.cell(variable)) for variable in self.variables]
+
+    def restore(self) -> None:
+        with uninterrupted():
+            for variable, value in zip(self.variables, self.values, strict=True):
+                backend.restore(backend.cell(variable), value)
+
+    def norm(self) -> float:
+        return total_norm(self.values)
+
+    def distance(self, earlier: "Snapshot") -> float:
+        return total_norm(self.values, earlier.values)

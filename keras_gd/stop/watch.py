@@ -1,0 +1,78 @@
+"""A rule for a hand-written loop."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.arrays import Variable
+from keras_gd.backends import backend
+from keras_gd.backends.base import entries
+from keras_gd.snapshot import total_norm
+from keras_gd.status import Status
+from keras_gd.stop import verdict
+from keras_gd.stop.checker import Checker, join
+from keras_gd.stop.rules import Rule, checked, is_budget
+
+
+class Watch:
+    """Follows one hand-written loop, and says when and why it should end.
+
+    Args:
+        rule: When to stop. A loss that is not finite always stops the loop.
+        variables: The variables that the loop updates, for rules on w or on the gradient.
+
+    Attributes:
+        status, message: How the loop ended, as in `fit`; None until then.
+        iterations: The updates so far.
+
+    >>> from keras_gd import stop
+    >>> watch = Watch(stop.absolute_f(0.01))
+    >>> [watch.done(loss) for loss in (4.0, 1.0, 0.999)], str(watch.status)
+    ([False, False, True], 'converged')
+    """
+
+    def __init__(self, rule: Rule, variables: Sequence[Variable] = ()) -> None:
+        self._variables = keras.tree.flatten(variables)
+        if checked("rule", rule).needs - {"f"} and not self._variables:
+            raise ValueError(arguments.complaint("variables", f"given for the rule {rule}", variables))
+        self._checker = Checker(rule, self._variables)
+        self._trend = verdict.LossTrend()
+        self.iterations = 0
+        self.status: Status | None = None
+        self.message: str | None = None
+
+    def done(self, loss: Any, gradients: Sequence[Any] | None = None) -> bool:
+        """Whether to stop. Call it after each update, with the loss and gradients that the update used."""
+        if self.status is not None:
+            return True
+        if backend.is_tracing():
+            raise RuntimeError("`Watch.done` needs values. Call it outside the compiled step.")
+        value = keras.ops.convert_to_numpy(loss) if keras.ops.is_tensor(loss) else np.asarray(loss)
+        if value.size != 1:
+            raise ValueError(arguments.complaint("loss", "one number", loss))
+        f, norm = float(value.item()), self._gradient_norm(gradients)
+        self.iterations += 1
+        self._trend.add(f)
+        reasons = self._checker.check(self.iterations, f, norm, self._variables)
+        if reasons or not math.isfinite(f):
+            ending = Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED
+            self.status, self.message = verdict.judge(ending, join(reasons), self._trend)
+        return self.status is not None
+
+    def _gradient_norm(self, gradients: Sequence[Any] | None) -> float:
+        if "gradient" not in self._checker.rule.needs:
+            return math.nan
+        if gradients is None:
+            raise ValueError(
+                arguments.complaint("gradients", f"given for the rule {self._checker.rule}", None)
+            )
+        pairs = zip(
+            gradients if isinstance(gradients, list | tuple) else [gradients], self._variables, strict=True
+        )
+        return total_norm(
+            [entries(backend.gradient_for(g, variable)) for g, variable in pairs if g is not None]
+        )

@@ -1,0 +1,76 @@
+"""`StopWhen()` with no arguments."""
+
+import keras
+import numpy as np
+import pytest
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
+
+from keras_gd import GD, Momentum
+from keras_gd.callbacks import StopWhen
+from keras_gd.callbacks.stopping.default_rule import DefaultRule
+from tests.models import fit_ones, parabola, regression
+
+
+def stops_at(values, on_plateau=False, may_overfit=False):
+    rule = DefaultRule(lambda: on_plateau, may_overfit)
+    return next((number for number, f in enumerate(values, 1) if rule.check(f, values[0])), None)
+
+
+def test_sits_out_the_plateau_of_a_deep_sigmoid_network():
+    x, y = load_wine(return_X_y=True)
+    model = keras.Sequential(
+        [*(keras.layers.Dense(16, "sigmoid") for _ in range(5)), keras.layers.Dense(3, "softmax")]
+    )
+    model.compile(Momentum(0.5), "sparse_categorical_crossentropy")
+    losses = model.fit(scale(x), y, epochs=220, callbacks=[StopWhen()], verbose=0).history["loss"]
+    assert losses[50] > 1.0
+    assert losses[-1] < 0.6
+
+
+@pytest.mark.parametrize("recompiled", [False, True])
+def test_stops_soon_on_a_trained_model(recompiled):
+    x = np.random.default_rng(0).normal(size=(64, 3))
+    y = x.sum(axis=1) + 0.3 * np.random.default_rng(1).normal(size=64)
+    model, done = keras.Sequential([keras.layers.Dense(1)]), StopWhen()
+    model.compile(GD(0.1), "mse")
+    model.fit(x, y, epochs=20, verbose=0)
+    if recompiled:
+        model.compile(GD(0.1), "mse")
+    model.fit(x, y, epochs=200, callbacks=[done], verbose=0)
+    assert done.status == "converged"
+    assert done.stopped_at < 60
+
+
+def test_a_tiny_rate_stalls_soon():
+    (model, x, y), done = regression(GD(1e-9)), StopWhen()
+    model.fit(x, y, epochs=200, callbacks=[done], verbose=0)
+    assert (done.status, done.stopped_at) == ("stalled", 21)
+
+
+def test_watches_the_validation_loss_where_there_is_one():
+    done = StopWhen()
+    fit_ones(parabola(GD(0.01)), done, epochs=200, validation_data=(np.ones((1, 1)), np.full((1, 1), 0.9)))
+    assert done.stopped_at == 25  # 0.98⁵ is nearest to 0.9.
+    assert "val_loss" in done.message
+
+
+@pytest.mark.parametrize("curve", [lambda t: 0.9**t, lambda t: 1 / (1 + t)], ids=["geometric", "harmonic"])
+def test_a_fall_towards_zero_ends_once_its_gains_are_negligible(curve):
+    end = stops_at([curve(t) for t in range(2000)])
+    assert curve(end - 21) - curve(end - 1) < 1e-4 <= curve(end - 22) - curve(end - 2)
+
+
+def test_a_slow_steady_fall_goes_on():
+    assert stops_at([1 - 1e-4 * t for t in range(1000)], may_overfit=True) is None
+
+
+def test_a_validation_loss_that_turns_up_ends_near_its_best():
+    values = [1 + np.log((t + 1) / 80) ** 2 / 10 for t in range(500)]
+    end = stops_at(values, may_overfit=True)
+    assert end > 80
+    assert values[end - 1] < 1.01
+
+
+def test_a_plateau_does_not_last_for_ever():
+    assert 300 < stops_at([1 + 1e-4 * (t % 2) for t in range(999)], on_plateau=True) < 330

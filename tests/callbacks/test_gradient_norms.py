@@ -1,0 +1,154 @@
+import keras
+import numpy as np
+import pytest
+from keras.optimizers import SGD, LossScaleOptimizer
+from numpy.testing import assert_allclose, assert_array_equal
+
+from keras_gd import GD, AdaptiveGD
+from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
+from tests.events import read_scalars
+from tests.models import fit_ones, fit_rows, parabola, regression, slope, weight
+
+MODES = [{"run_eagerly": True}, {"jit_compile": False}]
+MODES += [] if keras.backend.backend() == "torch" else [{"jit_compile": True}]
+
+
+def failing_at(hook, number):
+    def fail(place, logs):
+        if place == number:
+            raise KeyboardInterrupt
+
+    return keras.callbacks.LambdaCallback(**{hook: fail})
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: GD(clipnorm=1),
+        lambda: SGD(clipnorm=1),
+        lambda: GD(loss_scale_factor=128),
+        lambda: LossScaleOptimizer(GD()),
+    ],
+    ids=["clipped", "stock", "fixed scale", "dynamic scale"],
+)
+def test_the_norm_is_unscaled_and_unclipped(mode, make):
+    norms = GradientNorms(every=1)
+    fit_rows(slope(make(), size=2, **mode), [[3, 4], [6, 8]], norms)
+    assert_allclose(norms.history["gradient_norm/global"], [5, 10], rtol=1e-6)
+
+
+@pytest.mark.parametrize("per_execution", [1, 7])
+def test_tensorboard_reads_the_numbers_of_the_real_steps(tmp_path, per_execution):
+    norms, steps = GradientNorms(tmp_path / "run"), np.array([1, 10, 20, 30])
+    fit_ones(parabola(GD(0.05), steps_per_execution=per_execution), norms, batches=16, epochs=2)
+    name = "layer/w"
+    expected = {
+        "gradient_norm/global": 2 * 0.9 ** (steps - 1),
+        f"gradient_norm/{name}": 2 * 0.9 ** (steps - 1),
+        f"update_ratio/{name}": [0.1] * 4,
+        "learning_rate": [0.05] * 4,
+    }
+    scalars = read_scalars(tmp_path / "run")
+    assert scalars.keys() == expected.keys()
+    for tag, values in expected.items():
+        assert list(scalars[tag]) == norms.history["step"] == list(steps)
+        assert_allclose([list(scalars[tag].values()), norms.history[tag]], [values, values], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [GD, SGD])
+def test_under_accumulation_the_norm_is_the_updates(kind):
+    norms = GradientNorms(every=1)
+    fit_rows(slope(kind(gradient_accumulation_steps=2), size=2), [[6, 0], [0, 8], [1, 1], [-1, -1]], norms)
+    assert norms.history["step"] == [1, 2]
+    assert_allclose(norms.history["gradient_norm/global"], [5, 0])
+
+
+def test_skipped_steps_are_not_logged():
+    norms = GradientNorms(every=2)
+    fit_rows(slope(LossScaleOptimizer(GD(), initial_scale=2.0**120)), [1, 1000, 2, 3, 1000, 4], norms)
+    assert norms.history["step"] == [1, 2, 4]
+    assert_allclose(norms.history["gradient_norm/global"], [1, 2, 4])
+
+
+def test_norms_whose_squares_leave_float32():
+    norms = GradientNorms(every=1)
+    fit_rows(slope(GD(0), size=2), [[3e-25, 4e-25], [3e25, 4e25]], norms)
+    assert_allclose(norms.history["gradient_norm/global"], [5e-25, 5e25], rtol=1e-6)
+
+
+def test_variables_with_one_path_get_two_tags():
+    twins = [
+        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False, name="d")]) for _ in "ab"
+    ]
+    model, norms = keras.Sequential(twins), GradientNorms()
+    for twin in twins:
+        twin.weights[0]._path = "d/kernel"
+    model.compile(GD(), "mse")
+    fit_ones(model, norms)
+    assert {"gradient_norm/d/kernel", "gradient_norm/d/kernel_1"} < norms.history.keys()
+
+
+def test_a_second_fit_logs_and_carries_on_the_step_axis():
+    model, norms, by_epoch = parabola(GD()), GradientNorms(every=5), GradientNorms(every="epoch")
+    fit_ones(model, batches=7)
+    fit_ones(model, norms, by_epoch, batches=4, epochs=2)
+    assert (norms.history["step"], by_epoch.history["step"]) == ([8, 10, 15], [8, 12])
+
+
+def test_training_and_the_models_variables_are_as_without_callbacks():
+    results = []
+    for callbacks in [], [GradientNorms(every=3), StopWhen()]:
+        model, x, y = regression(AdaptiveGD(0.01))
+        history = model.fit(
+            x, y, batch_size=8, epochs=2, shuffle=False, callbacks=callbacks, verbose=0
+        ).history
+        assert list(history) == ["loss"]
+        results.append([variable.numpy() for variable in model.variables + model.optimizer.variables])
+    for plain, probed in zip(*results, strict=True):
+        assert_allclose(plain, probed, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("hook", ["on_train_batch_begin", "on_train_batch_end"])
+def test_after_an_exception_nothing_is_lost_and_nothing_lingers(tmp_path, hook):
+    model, norms = slope(GD(1)), GradientNorms(tmp_path, every=1)
+    with pytest.raises(KeyboardInterrupt):
+        fit_ones(model, Schedule(lambda t: 100), norms, failing_at(hook, 2), batches=9)
+    steps = [1, 2] if hook.endswith("begin") else [1, 2, 3]
+    assert list(read_scalars(tmp_path)["learning_rate"]) == steps
+    fit_ones(model, batches=4)
+    assert weight(model) == -100 * len(steps) - 4
+    assert norms.history["step"] == steps
+
+
+def test_an_unwritable_folder_is_refused_before_the_first_update(tmp_path):
+    (tmp_path / "file").touch()
+    model = parabola(GD())
+    with pytest.raises(ValueError, match="`log_dir` must be a folder that can be written to"):
+        fit_ones(model, GradientNorms(tmp_path / "file" / "logs"))
+    assert_array_equal(weight(model), 1)
+
+
+def diagnoses(layers):
+    model, norms = (
+        keras.Sequential([keras.Input((8,)), *layers, keras.layers.Dense(1, name="out")]),
+        GradientNorms(),
+    )
+    model.compile(AdaptiveGD(1e-5), "mse")
+    x = np.random.default_rng(0).normal(size=(32, 8))
+    model.fit(x, x[:, 0] + 3, callbacks=[norms], verbose=0)
+    return [line.split()[-1] for line in norms.summary().splitlines()[1:]]
+
+
+def test_the_summary_names_what_is_wrong():
+    dense, large = keras.layers.Dense, {"kernel_initializer": keras.initializers.RandomNormal(stddev=3)}
+    assert diagnoses([dense(8, "relu"), dense(8, "relu")]) == ["ok"] * 3
+    deep = diagnoses([dense(8, "sigmoid") for _ in range(10)])
+    assert (deep[0], deep[-1]) == ("vanishing", "ok")
+    assert diagnoses([dense(8, **large) for _ in range(8)])[0] == "exploding"
+
+
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_the_summary_names_an_absent_gradient():
+    cut = keras.layers.Lambda(keras.ops.stop_gradient)
+    assert diagnoses([keras.layers.Dense(8), cut]) == ["absent", "ok"]

@@ -1,0 +1,79 @@
+import keras
+import matplotlib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from keras_gd import GD, AdaptiveGD, find_learning_rate
+from keras_gd.callbacks import rate_finder
+from tests.models import parabola
+
+matplotlib.use("agg")
+X = np.random.default_rng(0).normal(size=(640, 3)).astype("float32")
+
+
+def trained_model():
+    layers = [
+        keras.layers.Dense(4),
+        keras.layers.BatchNormalization(),
+        keras.layers.Dropout(0.1),
+        keras.layers.Dense(1),
+    ]
+    model = keras.Sequential(layers)
+    model.compile(AdaptiveGD(0.003), "mse")
+    model.fit(X, X[:, 0], verbose=0)
+    return model
+
+
+def state(model):
+    return [variable.numpy().copy() for variable in model.variables + model.optimizer.variables]
+
+
+def test_the_sweep_and_its_suggestion_on_a_parabola():
+    curve = find_learning_rate(
+        parabola(GD()), np.ones((50, 1)), np.zeros((50, 1)), batch_size=1, lowest=1e-4, updates=101
+    )
+    rates = np.geomspace(1e-4, 10, 101)
+    assert_allclose(curve.rates, rates[: len(curve.rates)], rtol=1e-6)
+    assert_allclose(curve.losses[1:60], np.cumprod((1 - 2 * rates[:59]) ** 2), rtol=1e-4)
+    assert 0.01 < curve.suggestion < 1  # GD is stable below 1.
+    assert curve.plot().get_xscale() == "log"
+
+
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
+def test_leaves_the_model_as_it_was(monkeypatch, error):
+    model = trained_model()
+    before, history, hear = state(model), model.history, rate_finder._Sweep.hear
+
+    def hear_then_fail(self, row):
+        hear(self, row)
+        if error and len(self.rates) == 100:
+            raise error
+
+    monkeypatch.setattr(rate_finder._Sweep, "hear", hear_then_fail)
+    if error:
+        with pytest.raises(error):
+            find_learning_rate(model, X, X[:, 0])
+    else:
+        assert 1e-4 < find_learning_rate(model, X, X[:, 0]).suggestion < 0.3
+    for old, new in zip(before, state(model), strict=True):
+        assert_array_equal(old, new)
+    assert model.history is history
+
+
+def test_an_unbuilt_model_trains_at_the_suggestion():
+    model = keras.Sequential([keras.layers.Dense(16, "relu"), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(1.0, 9)), "mse")
+    model.compile(GD(find_learning_rate(model, X, 5 * X[:, 0]).suggestion), "mse")
+    losses = model.fit(X, 5 * X[:, 0], epochs=5, verbose=0).history["loss"]
+    assert losses[0] > 3
+    assert losses[-1] < 1
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match="compiled"):
+        find_learning_rate(keras.Sequential([keras.layers.Dense(1)]), X, X)
+    with pytest.raises(ValueError, match="highest=1e-09"):
+        find_learning_rate(parabola(GD()), X[:, :1], X[:, :1], highest=1e-9)
+    with pytest.raises(ValueError, match="did not fall"):
+        _ = find_learning_rate(parabola(GD()), X[:, :1], X[:, :1], updates=20).suggestion

@@ -1,0 +1,69 @@
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from keras_gd import GD, AdaptiveGD, Momentum, stop
+from keras_gd.callbacks import Rollback, Schedule, StopWhen
+from tests.models import fit_ones, fit_rows, iterations, parabola, regression, weight
+
+
+def test_an_explosion_is_undone_and_the_run_goes_on_at_half_the_rate(capsys):
+    model, guard = parabola(GD(1.5)), Rollback()
+    losses = fit_ones(model, guard, epochs=6, verbose=2)["loss"]
+    assert losses[:2] + losses[3:] == [1, 4, 1, 0.25, 0.0625]  # The third loss, 16, was the blow-up.
+    assert (guard.rollbacks, iterations(model), weight(model)) == (1, 3, -0.125)
+    assert "Rollback: The loss reached 16" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", [Momentum, keras.optimizers.Adam])
+def test_the_optimizers_state_goes_back_too(kind):
+    rescued, unbroken = parabola(kind(0.1)), parabola(kind(0.05))
+    fit_rows(rescued, [1, 1, np.nan, 1, 1], Rollback())
+    fit_ones(unbroken, batches=2)
+    for ours, expected in zip(
+        rescued.weights + rescued.optimizer.variables,
+        unbroken.weights + unbroken.optimizer.variables,
+        strict=True,
+    ):
+        assert_allclose(ours.numpy(), expected.numpy(), rtol=1e-6)
+
+
+def test_goes_back_to_the_last_good_epoch_not_the_start():
+    model = parabola(GD())
+    fit_ones(model, Schedule(lambda t: 0.25 if t < 2 else 100), Rollback(retries=0), epochs=9)
+    assert weight(model) == 0.25
+
+
+@pytest.mark.parametrize("per_execution", [1, 4])
+def test_when_retries_run_out_the_model_is_at_its_last_good_state(per_execution):
+    model, guard, done = (
+        parabola(GD(1e30), steps_per_execution=per_execution),
+        Rollback(retries=2),
+        StopWhen(),
+    )
+    fit_ones(model, done, guard, batches=8, epochs=9)
+    assert (weight(model), guard.rollbacks, done.status) == (1, 2, "diverged")
+    assert "No retries are left" in done.message
+
+
+def test_stop_when_leaves_a_blow_up_to_rollback():
+    (model, x, y), done = regression(GD(50.0)), StopWhen(stop.no_improvement(0.1, steps=5))
+    model.fit(
+        x, y, epochs=99, validation_split=0.25, batch_size=16, callbacks=[done, Rollback(0.1, 5)], verbose=0
+    )
+    assert done.status == "converged"
+    assert model.evaluate(x, y, verbose=0) < 0.2
+
+
+def test_a_last_update_that_overflows_is_undone():
+    model = parabola(GD(1e38), start=10.0)
+    fit_ones(model, Rollback())
+    assert weight(model) == 10
+
+
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_noise_is_no_blow_up(batch_size):
+    (model, x, y), guard = regression(AdaptiveGD(0.03)), Rollback()
+    model.fit(x, y, epochs=15, batch_size=batch_size, callbacks=[guard], verbose=0)
+    assert guard.messages == []

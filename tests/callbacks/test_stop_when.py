@@ -1,0 +1,169 @@
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from keras_gd import GD, Momentum, stop
+from keras_gd.callbacks import StopWhen
+from tests.models import fit_losses, fit_ones, fit_rows, iterations, parabola, regression, slope, weight
+
+
+def logging(name, values):
+    return keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update({name: values[epoch]}))
+
+
+@pytest.mark.parametrize("compile_options", [{}, {"run_eagerly": True}, {"steps_per_execution": 2}], ids=str)
+def test_a_rule_sees_batch_losses_not_running_means(compile_options):
+    done = StopWhen(stop.absolute_f(0.5), every=1)
+    fit_losses([9, 1, 5, 7, 3, 1, 8, 2, 6, 9, 1, 5, 2, 2.25, 9, 9], done, compile_options=compile_options)
+    assert done.stopped_at == 14
+    assert "= 0.25 < 0.5" in done.message
+
+
+def test_between_checks_f_is_the_mean_across_epochs():
+    done = StopWhen(stop.absolute_f(1.5), every=2)
+    fit_losses([9, 1, 3], done, epochs=9)  # Means: 5, 6.
+    assert done.stopped_at == 4
+    assert "= 1 < 1.5" in done.message
+
+
+def test_between_checks_the_move_is_whole_and_the_gradient_a_root_mean_square():
+    moved, steep = StopWhen(stop.absolute_w(0.1), every=2), StopWhen(stop.gradient_norm(5.1), every=2)
+    fit_rows(slope(GD(1)), [1, 1, 5, -5, 1, 1], moved)
+    fit_rows(slope(GD(1)), [6, 6, 1, 7, 1, 1], steep)
+    assert moved.stopped_at == steep.stopped_at == 4
+    assert "= 5 < 5.1" in steep.message
+
+
+@pytest.mark.parametrize(("per_execution", "expected"), [(1, 13), (4, 14), (32, 20)])
+def test_max_iterations(per_execution, expected):
+    model, done = (
+        parabola(GD(), steps_per_execution=per_execution),
+        StopWhen(stop.max_iterations(13), every=1),
+    )
+    fit_ones(model, done, batches=10, epochs=5)
+    assert (done.status, done.stopped_at, iterations(model)) == ("exhausted", expected, expected)
+    assert_allclose(weight(model), 0.98**expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [GD, keras.optimizers.SGD])
+@pytest.mark.parametrize("every", [1, "epoch"])
+def test_accumulation_steps_are_no_updates(kind, every):
+    model = parabola(kind(0.1, gradient_accumulation_steps=3))
+    done = StopWhen(stop.absolute_w(1e-6) | stop.absolute_f(1e-6) | stop.max_iterations(4), every=every)
+    fit_ones(model, done, epochs=50)
+    assert (done.status, iterations(model)) == ("exhausted", 4)
+
+
+def test_steps_skipped_for_overflow_are_no_updates():
+    model = slope(keras.optimizers.LossScaleOptimizer(GD(1e-3), initial_scale=2.0**126))
+    done = StopWhen(stop.absolute_w(1e-6) | stop.max_iterations(2), every=1)
+    fit_rows(model, [32] * 9, done)
+    assert (done.status, done.stopped_at) == ("exhausted", 2)
+    assert_allclose(weight(model), -0.064, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("batches", "every"), [(1, "epoch"), (2, "epoch"), (3, 1)])
+def test_the_best_weights_are_those_before_the_update(batches, every):
+    model, done = (
+        parabola(GD(1.1)),
+        StopWhen(stop.no_improvement(0, steps=5), every, restore_best_weights=True),
+    )
+    fit_ones(model, done, batches=batches, epochs=50)
+    assert (weight(model), done.status) == (1, "diverged")
+
+
+def test_the_best_weights_by_validation_are_those_after_the_epoch():
+    model, done = parabola(GD(0.25)), StopWhen(restore_best_weights=True)
+    fit_ones(model, done, epochs=6, validation_data=(np.ones((1, 1)), np.full((1, 1), 0.25)))
+    assert weight(model) == 0.25
+
+
+@pytest.mark.parametrize("every", [1, "epoch"])
+def test_a_tiny_rate_stalls_in_every_fit(every):
+    model, x, y = regression(GD(1e-9))
+    model.fit(x, y, verbose=0)
+    for _ in range(2):
+        done = StopWhen(stop.relative_f(1e-4) | stop.relative_w(1e-6, steps=3), every)
+        model.fit(x, y, epochs=9, batch_size=8, callbacks=[done], verbose=0)
+        assert done.status == "stalled"
+        assert "larger learning rate" in done.message
+
+
+@pytest.mark.parametrize("every", [1, "epoch"])
+def test_nan_ends_the_run_as_diverged(every):
+    done = StopWhen(every=every)
+    history = fit_losses([1, np.nan, 1], done, epochs=9)
+    assert (done.status, len(history["loss"])) == ("diverged", 1)
+
+
+def test_exhausted_and_interrupted():
+    model, done = parabola(GD()), StopWhen(stop.absolute_f(1e-9))
+    fit_ones(model, done, epochs=5, initial_epoch=2)
+    assert (done.status, done.stopped_at) == ("exhausted", 3)
+    assert "is not < 1e-09" in done.message
+    fit_ones(model, done, keras.callbacks.EarlyStopping("loss", min_delta=9, mode="min"), epochs=9)
+    assert done.status == "interrupted"
+
+
+def test_says_why_in_one_line_unless_silent(capsys):
+    for verbose, lines in (0, 0), (2, 1):
+        fit_ones(parabola(GD(0.4)), StopWhen(stop.absolute_f(1e-3)), epochs=9, verbose=verbose)
+        assert capsys.readouterr().out.count("StopWhen: converged after 5 epochs. absolute_f(0.001)") == lines
+
+
+def test_one_object_on_two_models():
+    done, outcomes = StopWhen(stop.absolute_f(1e-3, steps=2), restore_best_weights=True), []
+    for rate in 0.4, 1e-9, 0.4:
+        fit_ones(parabola(GD(rate)), done, epochs=9)
+        outcomes.append((done.status, done.stopped_at))
+    assert outcomes == [("converged", 6), ("stalled", 3), ("converged", 6)]
+
+
+@pytest.mark.parametrize(("name", "mode"), [("val_accuracy", "auto"), ("Val_AUC", "auto"), ("mine", "MAX")])
+def test_higher_is_better(name, mode):
+    done = StopWhen(stop.no_improvement(0, steps=2), monitor=name, mode=mode)
+    fit_ones(parabola(GD()), logging(name.lower(), [0.1, 0.2, 0.3, 0.4, 0.3, 0.3, 0, 0]), done, epochs=8)
+    assert done.stopped_at == 6
+
+
+def test_a_metric_between_checks_is_the_mean_of_those_batches():
+    done = StopWhen(stop.absolute_f(0.6), every=2, monitor="mae")
+    fit_losses(
+        [9, 1, 5],
+        done,
+        epochs=9,
+        compile_options={"metrics": ["mae"]},
+        validation_data=(np.ones((1, 1)),) * 2,
+    )
+    assert done.status == "exhausted"  # Means: 5, 7, 3, 5, 7, 3, ...
+    assert "|change in f| = 2 " in done.message
+
+
+@pytest.mark.parametrize(("monitor", "split"), [("val_los", 0.5), ("nonsense", 0.5), ("val_loss", 0)])
+def test_an_unknown_monitor_is_refused_before_the_first_update(monitor, split):
+    model = parabola(GD(), metrics=["mae"])
+    with pytest.raises(ValueError, match=rf"'loss', 'mae'.*monitor='{monitor}'"):
+        fit_ones(model, StopWhen(monitor=monitor), batches=2, validation_split=split)
+    assert weight(model) == 1
+
+
+def test_monitors_that_only_an_epoch_can_settle():
+    with pytest.raises(ValueError, match=r"'loss', 'mine'"):
+        fit_ones(parabola(GD()), logging("mine", [1]), StopWhen(monitor="yours"))
+    with pytest.raises(ValueError, match='mode="min"'):
+        fit_ones(parabola(GD()), logging("mine", [1]), StopWhen(monitor="mine"))
+
+
+def test_epochs_without_validation_are_not_checked():
+    done = StopWhen(stop.absolute_f(9), monitor="val_loss")
+    fit_ones(parabola(Momentum()), done, batches=2, validation_split=0.5, validation_freq=3, epochs=9)
+    assert done.stopped_at == 6
+
+
+@pytest.mark.parametrize(
+    "options", [{"rule": 1e-4}, {"every": 0}, {"every": "batch"}, {"monitor": 3}], ids=str
+)
+def test_bad_arguments(options):
+    with pytest.raises((ValueError, TypeError), match=f"{next(iter(options))}="):
+        StopWhen(**options)

@@ -1,0 +1,111 @@
+"""The stopping rules by themselves, and in a hand-written loop."""
+
+import math
+
+import keras
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_gd import GD, stop
+
+
+def stops_at(rule, losses):
+    watch = stop.Watch(rule)
+    return next((number for number, loss in enumerate(losses, 1) if watch.done(loss)), None)
+
+
+def descend(rule, rate):
+    """w² from (3, 4)."""
+    w, gd = keras.Variable([3.0, 4.0], trainable=False), GD(rate)
+    watch = stop.Watch(rule | stop.max_iterations(500), [w])
+    while True:
+        loss, gradients = keras.ops.sum(w * w), [2 * w]
+        gd.apply(gradients, [w])
+        if watch.done(loss, gradients):
+            return watch
+
+
+@pytest.mark.parametrize(
+    ("rule", "updates"),  # At rate 0.25 each update halves w: the n-th moves by 5/2ⁿ, from f = 100/4ⁿ.
+    [
+        (stop.absolute_w(0.1), 6),
+        (stop.absolute_w(0.1, steps=3), 8),
+        (stop.gradient_norm(0.1), 8),
+        (stop.absolute_f(0.1), 6),
+        (stop.relative_w(0.51, steps=4), 4),
+        (stop.relative_f(0.76), 2),
+        (stop.absolute_w(0.1) & stop.gradient_norm(0.1), 8),
+        (stop.absolute_w(0.1) | stop.gradient_norm(0.1), 6),
+        (stop.absolute_w(0.1) & stop.max_iterations(9), 9),
+    ],
+    ids=repr,
+)
+def test_each_rule_holds_where_it_should(rule, updates):
+    for _ in range(2):  # One object serves any number of runs.
+        watch = descend(rule, 0.25)
+        assert (watch.iterations, watch.status) == (updates, "converged")
+
+
+@pytest.mark.parametrize(
+    ("rule", "rate", "status", "words"),
+    [
+        (stop.absolute_w(0.1), 0.25, "converged", "absolute_w(0.1): |change in w| = 0.0781 < 0.1"),
+        (stop.relative_f(1e-4), 1e-9, "stalled", "larger learning rate"),
+        (stop.relative_f(1e-4), 1.0, "stalled", "from 25 to 25"),
+        (stop.relative_f(1e-4), 2.0, "diverged", "inf"),
+        (stop.no_improvement(1e-3), 1.1, "diverged", "rose"),
+        (stop.max_iterations(3), 0.1, "exhausted", "3 updates"),
+    ],
+)
+def test_status_and_message(rule, rate, status, words):
+    watch = descend(rule, rate)
+    assert watch.status == status
+    assert words in watch.message
+
+
+@given(scale=st.sampled_from([1e-6, 1, 1e6, -1, -1e6]))
+def test_relative_f_ignores_scale_and_sign_and_a_large_change_resets_it(scale):
+    losses = [10, 5, 5.001, 5.002, 3, 3.001, 3.002, 3.003, 3.004]
+    assert stops_at(stop.relative_f(1e-3, steps=3), [scale * loss for loss in losses]) == 8
+
+
+def test_zero_over_zero_is_no_change_but_leaving_zero_is_one():
+    assert stops_at(stop.relative_f(1e3), [0, 1e-30, 1, 0]) == 4
+    assert stops_at(stop.relative_f(1e-9), [1, 0, 0]) == 3
+
+
+@given(losses=st.lists(st.integers(-9, 9), min_size=1, max_size=20), delta=st.sampled_from([0, 0.3]))
+def test_no_improvement_equals_a_plain_loop(losses, delta):
+    best, idle, expected = losses[0], 0, None
+    for number, loss in enumerate(losses[1:], 2):
+        best, idle = (loss, 0) if best - loss > delta * abs(best) else (best, idle + 1)
+        if idle == 3:
+            expected = number
+            break
+    assert stops_at(stop.no_improvement(delta, steps=3), losses) == expected
+
+
+def test_rules_are_immutable_values():
+    rule = stop.relative_f(1e-4, steps=3)
+    assert {rule, stop.relative_f(1e-4, steps=3.0)} == {rule} != {stop.absolute_f(1e-4, steps=3)}
+    with pytest.raises(AttributeError):
+        rule.delta = 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: stop.relative_f(-1), "delta=-1"),
+        (lambda: stop.absolute_w(math.nan), "delta=nan"),
+        (lambda: stop.gradient_norm(1, steps=0), "steps=0"),
+        (lambda: stop.max_iterations(2.5), "n=2.5"),
+        (lambda: stop.absolute_f(1) or stop.absolute_w(1), "Combine rules with"),
+        (lambda: stop.absolute_f(1) | 3, "a rule from"),
+        (lambda: stop.Watch(stop.absolute_w(1)), "`variables` must be given"),
+        (lambda: stop.Watch(stop.absolute_f(1)).done([1, 2]), "one number"),
+    ],
+)
+def test_bad_input(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
