@@ -1,0 +1,117 @@
+"""A gradient function, tested against the values of f."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.calculus import differences
+from keras_gd.calculus.setting import problem_for, require_finite
+from keras_gd.problem import Layout, Problem
+
+RATIO = 4.0  # Between the steps that are tried for a doubtful coordinate.
+RESOLUTION = 0.01  # Differences prove nothing if they are less certain than this share of the slopes.
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class GradientCheck:
+    """The report of `check_gradient`. It is true if the gradient is right.
+
+    Attributes:
+        ok: Whether every coordinate agrees with differences of f.
+        worst: The flat index of the coordinate that is furthest off, beside its tolerance.
+        coordinate: Its name, such as `x[2]` or `dense/kernel[0, 3]`.
+        given, expected: Its derivative from the gradient function, and from differences.
+        tolerance: How far those two may be apart.
+        message: The finding in words.
+
+    >>> report = check_gradient(lambda x: x @ x, lambda x: [2 * x[0], x[1]], [1, 3])
+    >>> report.ok, report.coordinate, report.given, round(report.expected, 6)
+    (False, 'x[1]', 3.0, 6.0)
+    """
+
+    ok: bool
+    worst: int
+    coordinate: str
+    given: float
+    expected: float
+    tolerance: float
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def check_gradient(
+    f: Callable[..., Any], gradient: Callable[..., Any], x: Any, *, args: Any = ()
+) -> GradientCheck:
+    """Compares a gradient function with central differences of f, each coordinate on its own scale.
+
+    Both functions are handed NumPy values. Check at a point of no special kind: at 0 or at a minimum, many
+    wrong gradients are right.
+
+    >>> check_gradient(lambda x: np.sum(x**3), lambda x: 3 * x**2, [1, 2]).ok
+    True
+    """
+    if not callable(gradient):
+        raise TypeError(arguments.complaint("gradient", "a function with the arguments of f", gradient))
+    with problem_for(f, x, gradient, args) as problem:
+        require_finite(problem)
+        x, share = problem.start, problem.eps ** (1 / 3)
+        given = problem.evaluate(x)[1].astype("float64")
+        sizes = differences.sizes(differences.values(problem), x, problem.eps, problem.rounded)
+        measures = [_measured(problem, j, size, given[j]) for j, size in enumerate(sizes)]
+        expected, uncertainty, steepness = np.transpose(measures)
+        scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
+        tolerance = share * abs(expected) + uncertainty + 10 * problem.eps * scale
+        excess = np.where(given == expected, 0, abs(given - expected) / tolerance)
+        doubt = uncertainty - max(RESOLUTION, 10 * share) * max(scale, steepness.max())
+    excess[np.isnan(excess)] = np.inf
+    is_wrong, is_unclear = excess.max() > 1, not doubt.max() <= 0
+    j = int(np.argmax(doubt if is_unclear and not is_wrong else excess))
+    if not np.isfinite(expected[j]) or (is_unclear and not is_wrong):
+        finding = (
+            "The gradient cannot be checked here: f is too noisy, flat or rough. Try float64 or another x"
+        )
+    else:
+        finding = "The gradient is wrong" if is_wrong else "The gradient agrees with differences of f"
+    name = _coordinate(problem.layout, j)
+    message = (
+        f"{finding}. Worst coordinate: {name}, where it gives {given[j]:.8g} and differences give "
+        f"{expected[j]:.8g} ± {tolerance[j]:.2g}."
+    )
+    numbers = float(given[j]), float(expected[j]), float(tolerance[j])
+    return GradientCheck(not (is_wrong or is_unclear), j, name, *numbers, message)
+
+
+def _measured(problem: Problem, j: int, size: float, given: float) -> tuple[float, float, float]:
+    """The derivative by coordinate j, its uncertainty, and how steep f is a little further off."""
+    x, eps, share, field = problem.start, problem.eps, problem.eps ** (1 / 3), differences.values(problem)
+
+    def slope(step: float, center: np.ndarray | None = None) -> float:
+        return float(differences.slope(field, x, j, step, problem.rounded, center))
+
+    noise = eps * abs(problem.first_value)
+    usual = slope(share * size)
+    if abs(usual - given) + noise / (share * size) < share * abs(usual):
+        return usual, 0.0, 0.0
+    # Before blaming the gradient, find the step at which differences agree best with their neighbours.
+    steps = size * RATIO ** -np.arange(max(4, np.log(eps**-0.6) // np.log(RATIO)))
+    slopes = np.array([slope(step) for step in steps])
+    gaps = abs(np.diff(slopes))
+    errors = np.nan_to_num(gaps[1:] + gaps[:-1] / RATIO**2 + noise / steps[1:-1], nan=np.inf)
+    best = int(np.argmin(errors))
+    steepness = abs(slope(size / RATIO, np.asarray(problem.first_value)))
+    return slopes[best + 1], 3 * errors[best], steepness if np.isfinite(steepness) else 0.0
+
+
+def _coordinate(layout: Layout, j: int) -> str:
+    leaf, place = next(pair for pair in zip(layout.leaves, layout.slices, strict=True) if j < pair[1].stop)
+    part, offset = divmod(j - place.start, int(np.prod(leaf.shape)))
+    index = str([int(i) for i in np.unravel_index(offset, leaf.shape)]) if leaf.shape else ""
+    return leaf.name + index + ((".real", ".imag")[part] if leaf.is_complex else "")

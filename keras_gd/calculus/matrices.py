@@ -1,0 +1,131 @@
+"""The Hessian and the Jacobian."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_gd import arguments
+from keras_gd.calculus import differences, rows, tapes
+from keras_gd.calculus.setting import METHODS, Method, probing, problem_for
+from keras_gd.problem import Function, Problem
+
+LARGEST_BYTES = 2 * 2**30
+
+
+def hessian(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args: Any = ()) -> np.ndarray:
+    """The n × n matrix of second derivatives, over all n numbers of x in their flat order.
+
+    The arguments are those of `gradient`. Any `method` but "autodiff" takes central differences, of the
+    gradient function if there is one. A matrix above 2 GiB is refused.
+
+    >>> hessian(lambda x: x[0] ** 2 * x[1], [3, 2]).tolist()
+    [[4.0, 6.0], [6.0, 0.0]]
+    """
+    with problem_for(f, x, method, args) as problem:
+        alternative = "`sharpness` gives its largest eigenvalue without forming it"
+        _check_size("Hessian", problem.layout.size, problem.start, alternative)
+        return hessian_at(problem, problem.start)
+
+
+def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
+    if problem.method != "autodiff":
+        return differences.hessian(problem, x)
+    with second_derivatives():
+        return rows.matrix(problem.function, tapes.hessian_rows, x, (len(x), len(x)))
+
+
+@contextlib.contextmanager
+def second_derivatives() -> Iterator[None]:
+    try:
+        yield
+    except LookupError as error:
+        if type(error) is not LookupError:  # An IndexError or a KeyError is f's own.
+            raise
+        raise ValueError(
+            f"TensorFlow cannot differentiate f twice ({error}). "
+            'Pass a gradient function or "central" as `method`.'
+        ) from error
+
+
+def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: Any = ()) -> np.ndarray:
+    """The outputs × inputs matrix of first derivatives: row i is the gradient of output i.
+
+    f returns real numbers in any shape or structure, and both they and x are taken in their flat order.
+    `method` is "autodiff", "forward" or "central". A matrix above 2 GiB is refused.
+
+    >>> jacobian(lambda x: [x[0] * x[1], x[0], 5 * x[1]], [3, 2]).tolist()
+    [[2.0, 3.0], [1.0, 0.0], [0.0, 5.0]]
+    """
+    method = arguments.choice("method", method, METHODS)
+    function = Function(f, x, args, on_numpy=method != "autodiff")
+    outputs, x = _numbers(function.output), function.start
+    _check_size("Jacobian", len(outputs), x, "`gradient` of a weighted sum of the outputs gives vᵀJ")
+    with probing(function):
+        if method == "autodiff":
+            return _by_autodiff(function, len(outputs))
+        return _by_differences(function, outputs, method == "central")
+
+
+def _by_autodiff(function: Function, outputs: int) -> np.ndarray:
+    x = function.start
+    if not any(tf.is_tensor(p) or isinstance(p, keras.Variable) for p in keras.tree.flatten(function.output)):
+        raise TypeError(
+            "For autodiff, f must compute its result from x with TensorFlow's operations. For an f in NumPy, "
+            f'pass method="central". f returned a {type(function.output).__name__}.'
+        )
+    if outputs > max(2 * len(x), rows.EAGER_ROWS):
+        # A pass for each input is far less work, but needs gradients that can be differentiated in turn.
+        with contextlib.suppress(LookupError):
+            matrix = rows.matrix(function, tapes.jacobian_columns, x, (len(x), outputs)).T
+            if _is_jacobian(function, matrix):
+                return matrix
+    return rows.matrix(function, tapes.jacobian_rows, x, (outputs, len(x)))
+
+
+def _is_jacobian(function: Function, matrix: np.ndarray) -> bool:
+    """A custom gradient that leaves TensorFlow drops out of the columns without an error."""
+    weights = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
+    expected = np.asarray(tapes.jacobian_rows(function, tf.constant(function.start))(tf.constant(weights)))
+    lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    return not np.any(abs(weights @ matrix - expected) > _eps(function) ** 0.5 * lengths)
+
+
+def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> np.ndarray:
+    def field(x: np.ndarray) -> np.ndarray:
+        return _numbers(function.at(x))
+
+    def rounded(x: np.ndarray) -> np.ndarray:
+        return function.layout.join(function.layout.split(x))
+
+    x, eps = function.start, _eps(function)
+    steps = differences.sizes(field, x, eps, rounded) * eps ** (1 / 3 if central else 1 / 2)
+    return differences.columns(field, x, steps, rounded, outputs.shape, None if central else outputs)
+
+
+def _eps(function: Function) -> float:
+    """The rounding error of the coarsest dtype among x and f."""
+    dtypes = {np.asarray(part).dtype.name for part in keras.tree.flatten(function.output)}
+    floats = [name for name in dtypes | function.layout.dtypes if "float" in name]
+    return max(2.0**-7 if name == "bfloat16" else float(np.finfo(name).eps) for name in floats)
+
+
+def _numbers(output: Any) -> np.ndarray:
+    parts = [np.ravel(np.asarray(part)) for part in keras.tree.flatten(output)]
+    is_real = all(part.dtype.kind in "iuf" or part.dtype.name == "bfloat16" for part in parts)
+    if not (is_real and any(part.size for part in parts)):
+        raise TypeError(
+            f"f must return real numbers; give a complex result as its two parts. It returned {output!r}"
+        )
+    return np.concatenate([part.astype("float64") for part in parts])
+
+
+def _check_size(name: str, count: int, x: np.ndarray, alternative: str) -> None:
+    if count * x.nbytes > LARGEST_BYTES:
+        raise ValueError(
+            f"The {name} would be {count:,} × {len(x):,} and take {count * x.nbytes / 2**30:,.1f} GiB; "
+            f"the limit is {LARGEST_BYTES / 2**30:g} GiB. {alternative}; or pass only some variables."
+        )

@@ -1,0 +1,33 @@
+"""The start of every call: checked arguments, and variables that are put back afterwards."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.problem import Function, Problem
+
+Method = str | Callable[..., Any]
+METHODS = "autodiff", "forward", "central"
+
+
+@contextlib.contextmanager
+def probing(function: Function) -> Iterator[None]:
+    """f may be called where it is not finite, which is handled and needs no warning."""
+    with np.errstate(all="ignore"), function.restoring():
+        yield
+
+
+@contextlib.contextmanager
+def problem_for(f: Callable[..., Any], x: Any, method: Method, args: Any) -> Iterator[Problem]:
+    problem = Problem(f, x, args, method if callable(method) else arguments.choice("method", method, METHODS))
+    with probing(problem.function):
+        yield problem
+
+
+def require_finite(problem: Problem) -> None:
+    """Autodiff would give numbers even where f has no value, such as 1/x for log x below 0."""
+    if not np.isfinite(problem.first_value):
+        raise ValueError(f"f is {problem.first_value} at `x`, so it has no derivative. Choose another `x`.")

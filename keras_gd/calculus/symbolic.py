@@ -1,0 +1,83 @@
+"""Functions and gradients from SymPy's expressions."""
+
+from collections.abc import Callable, Iterable, Set
+from typing import Any
+
+import numpy as np
+
+from keras_gd import arguments
+from keras_gd.calculus import extras
+
+
+def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], Callable[[Any], np.ndarray]]:
+    """`(f, gradient)` for a SymPy expression, differentiated symbolically.
+
+    Both take a flat array with a number for each symbol, in the order of `symbols`. Text is refused, since
+    SymPy would run it as code.
+
+    >>> import sympy
+    >>> a, b = sympy.symbols("a b")
+    >>> f, gradient = from_sympy(a**2 * b, [a, b])
+    >>> f([3, 2]), gradient([3, 2]).tolist()
+    (18.0, [12.0, 9.0])
+    """
+    sympy = extras.required("sympy", "symbolic")
+    symbols = _symbols(sympy, symbols)
+    # Real stand-ins let |x| be differentiated, and keep the symbols' names out of the generated code.
+    places = {sympy.Dummy(real=True): j for j in range(len(symbols))}
+    expression = _scalar(sympy, expression).doit().xreplace(dict(zip(symbols, places, strict=True)))
+    if unknown := expression.free_symbols - set(places) | expression.atoms(sympy.core.function.AppliedUndef):
+        raise ValueError(
+            f"`expression` has parts without a value: {', '.join(sorted(map(str, unknown)))}. "
+            "List each symbol in `symbols`, or replace it with `subs`."
+        )
+    # Term by term, a long sum takes time linear in its length.
+    terms = sympy.Add.make_args(expression)
+    pairs = [(term, symbol) for term in terms for symbol in sympy.ordered(term.free_symbols)]
+    slopes = [term.diff(symbol).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero) for term, symbol in pairs]
+    if any(slope.has(sympy.Derivative) for slope in slopes):
+        raise ValueError('SymPy cannot differentiate `expression`. Write f in NumPy, and use "central".')
+    owners = np.array([places[symbol] for _, symbol in pairs], int)
+    all_terms, all_slopes = (_numeric(sympy, list(places), parts) for parts in (terms, slopes))
+
+    def f(x: Any) -> float:
+        return float(all_terms(x).sum())
+
+    def gradient(x: Any) -> np.ndarray:
+        return np.bincount(owners, all_slopes(x), len(places)).astype("float64")
+
+    return f, gradient
+
+
+def _numeric(sympy: Any, symbols: list[Any], parts: Iterable[Any]) -> Callable[[Any], np.ndarray]:
+    names = sympy.symbols(f"x:{len(symbols)}", real=True)  # `lambdify` is quadratic in its dummies.
+    renamed = dict(zip(symbols, names, strict=True))
+    function = sympy.lambdify([names], [part.xreplace(renamed) for part in parts], docstring_limit=0)
+
+    def numeric(x: Any) -> np.ndarray:
+        flat = np.asarray(x, "float64").ravel()
+        if len(flat) != len(names):
+            raise ValueError(arguments.complaint("x", f"{len(names)} numbers, one for each symbol", x))
+        with np.errstate(all="ignore"):  # All the branches of a `Piecewise` are evaluated.
+            values = np.array(function(flat), "complex128")
+        return np.where(values.imag == 0, values.real, np.nan)
+
+    return numeric
+
+
+def _scalar(sympy: Any, expression: Any) -> Any:
+    if getattr(expression, "shape", None) == (1, 1):
+        expression = expression[0, 0]
+    if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
+        requirement = "one scalar SymPy expression, built from `sympy.symbols` and not given as text"
+        raise TypeError(arguments.complaint("expression", requirement, expression))
+    return expression
+
+
+def _symbols(sympy: Any, symbols: Any) -> list[Any]:
+    listed = list(symbols) if isinstance(symbols, Iterable | sympy.MatrixBase) else [symbols]
+    are_symbols = all(isinstance(symbol, sympy.Symbol | sympy.Indexed) for symbol in listed)
+    if isinstance(symbols, Set) or not (listed and are_symbols and len(set(listed)) == len(listed)):
+        requirement = "a SymPy symbol, or a list of distinct ones in the order of x"
+        raise TypeError(arguments.complaint("symbols", requirement, symbols))
+    return listed

@@ -1,0 +1,69 @@
+"""Products of a vector with a Jacobian or a Hessian. f is recorded once, and played back for each vector."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_gd.problem import Function, Layout
+
+Product = Callable[[tf.Tensor], tf.Tensor]
+Recorder = Callable[[Function, tf.Tensor], Product]
+
+_NO_DERIVATIVE = (
+    "f has no derivative: its result does not depend on x, or does so only outside TensorFlow or through "
+    'steps such as rounding. Compute it from x, or pass method="central" for an f in NumPy.'
+)
+
+
+def jacobian_rows(function: Function, x: tf.Tensor) -> Product:
+    """v ↦ vᵀJ."""
+    with _tape() as tape:
+        sources, output = function.recorded(x, tape)
+        flat = flat_output(function, output)
+    return lambda v: _joined(function.layout, tape.gradient(flat, sources, v), sources, must_depend=True)
+
+
+def jacobian_columns(function: Function, x: tf.Tensor) -> Product:
+    """v ↦ Jv. The product uᵀJ is linear in u, so differentiating it by u transposes it."""
+    with _tape() as inner:
+        sources, output = function.recorded(x, inner)
+        flat = flat_output(function, output)
+    u = tf.ones_like(flat)
+    with _tape() as outer:
+        outer.watch(u)
+        row = _joined(function.layout, inner.gradient(flat, sources, u), sources, must_depend=True)
+    return lambda v: tf.convert_to_tensor(outer.gradient(row, u, v, unconnected_gradients="zero"))
+
+
+def hessian_rows(function: Function, x: tf.Tensor) -> Product:
+    """v ↦ vᵀH."""
+    with _tape() as outer:
+        with _tape(persistent=False) as inner:
+            sources, output = function.recorded(x, outer, inner)
+            output = tf.convert_to_tensor(output)
+        gradients = inner.gradient(output, sources) if output.dtype.is_floating else [None]
+        flat = _joined(function.layout, gradients, sources, must_depend=True)
+    return lambda v: _joined(function.layout, outer.gradient(flat, sources, v), sources, must_depend=False)
+
+
+def flat_output(function: Function, output: Any) -> tf.Tensor:
+    """All the numbers that f returned, in the flat vector's dtype."""
+    dtype = function.layout.dtype
+    parts = [
+        tf.cast(tf.convert_to_tensor(part, dtype_hint=dtype), dtype) for part in keras.tree.flatten(output)
+    ]
+    parts = [part if part.shape.rank == 1 else tf.reshape(part, [-1]) for part in parts]
+    return tf.concat(parts, 0) if len(parts) > 1 else parts[0]
+
+
+def _tape(persistent: bool = True) -> tf.GradientTape:
+    return tf.GradientTape(persistent, watch_accessed_variables=False)
+
+
+def _joined(layout: Layout, gradients: Sequence[Any], sources: Sequence[Any], must_depend: bool) -> tf.Tensor:
+    if must_depend and all(gradient is None for gradient in gradients):
+        raise ValueError(_NO_DERIVATIVE)
+    pairs = zip(sources, gradients, strict=True)
+    return layout.join_tensors([tf.zeros(s.shape, s.dtype) if g is None else g for s, g in pairs])

@@ -1,0 +1,131 @@
+"""One problem at several learning rates."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_gd import arguments, stop
+from keras_gd.calculus import curvature
+from keras_gd.calculus.setting import Method
+from keras_gd.optimizers import GD
+from keras_gd.plots import curves, style
+from keras_gd.problem import Problem
+from keras_gd.solver import Result, minimize, solve
+from keras_gd.status import Status
+
+DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
+CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.
+
+
+class Curve(NamedTuple):
+    values: np.ndarray
+    has_diverged: bool
+
+    @property
+    def end(self) -> float:
+        return np.inf if self.has_diverged else self.values[-1]
+
+
+def learning_rates(
+    f: Callable[..., Any],
+    x0: Any,
+    rates: Any = None,
+    optimizer: Any = None,
+    *,
+    iterations: int = 50,
+    args: Any = (),
+    gradient: Method = "autodiff",
+    ax: Any = None,
+) -> Any:
+    """Runs one problem at several rates, draws f against the iteration for each, and returns the axes.
+
+    The legend calls each rate too small, right, too large or diverging. Variables are left as they were.
+
+    Args:
+        f, x0, args, gradient: As for `minimize`.
+        rates: The learning rates. By default three, searched for from the stable limit at `x0`.
+        optimizer: A Keras optimizer, or its class or name, whose rate is replaced. `GD` by default.
+        iterations: The updates at each rate.
+        ax: Matplotlib's axes to draw on. By default, those of a new figure.
+
+    >>> ax = learning_rates(lambda x: x**2, 1, [0.001, 0.3, 1.1])
+    >>> ax.get_legend_handles_labels()[1]
+    ['ε = 0.001: too small', 'ε = 0.3: right', 'ε = 1.1: diverging']
+    """
+    style.check_axes(ax)
+    budget = stop.max_iterations(arguments.count("iterations", iterations))
+    optimizer = solve.chosen(
+        GD() if optimizer is None else optimizer() if isinstance(optimizer, type) else optimizer
+    )
+    if not isinstance(optimizer, keras.optimizers.Optimizer):
+        raise TypeError(
+            arguments.complaint("optimizer", "one with a learning rate, such as `GD()`", optimizer)
+        )
+    problem = Problem(f, x0, args, gradient, name="x0")
+    if not np.isfinite(problem.first_value):
+        raise ValueError(f"f is {problem.first_value} at the start. Choose an `x0` where it is finite.")
+
+    def solved(optimizer: Any) -> Result:
+        with problem.function.restoring():
+            return minimize(f, x0, optimizer, args=args, gradient=gradient, stop=budget, trace=True)
+
+    @functools.cache
+    def curve(rate: float) -> Curve:
+        result = solved(type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate}))
+        values = style.trace_of(result).fun
+        return Curve(values, result.status == Status.DIVERGED or not values[-1] <= values[0])
+
+    rates = _default_rates(problem, optimizer, curve) if rates is None else _checked(rates)
+    runs = [curve(rate) for rate in rates]
+    # The best of these rates may itself be poor, so L-BFGS shows how far f can fall. It takes no constraints.
+    is_free = all(variable.constraint is None for variable in problem.function.variables)
+    lowest = solved(None).fun if is_free else problem.first_value
+    verdicts = _verdicts(rates, runs, lowest)
+    ax = style.axes(ax)
+    labels = [f"ε = {rate:.3g}: {verdict}" for rate, verdict in zip(rates, verdicts, strict=True)]
+    curves.draw(ax, labels, [run.values for run in runs], [run.has_diverged for run in runs], is_gap=False)
+    return ax
+
+
+def _checked(rates: Any) -> list[float]:
+    listed = list(rates) if np.iterable(rates) and not isinstance(rates, str) else [rates]
+    if not listed:
+        raise ValueError(arguments.complaint("rates", "at least one rate", rates))
+    return [arguments.positive("rates", rate) for rate in listed]
+
+
+def _default_rates(problem: Problem, optimizer: Any, curve: Callable[[float], Curve]) -> list[float]:
+    limit = curvature.stability_limit(optimizer)
+    if limit is None:
+        raise ValueError(f"{type(optimizer).__name__} has no stable limit to choose rates by. Pass `rates`.")
+    with np.errstate(all="ignore"), problem.function.restoring():
+        sharpness, _ = curvature.sharpness_at(problem, problem.start, curvature.STEPS_FOR_ADVICE)
+    if not sharpness > 0:
+        raise ValueError(f"The sharpness at `x0` is {sharpness:.3g}, which suggests no rates. Pass `rates`.")
+    larger = [_short(1.2 * limit / sharpness * 2**doublings) for doublings in range(DOUBLINGS)]
+    large = next((rate for rate in larger if curve(rate).has_diverged), larger[-1])
+    middle = min((_short(large / factor) for factor in (2, 3, 10, 30)), key=lambda rate: curve(rate).end)
+    return [_short(0.01 / sharpness), middle, large]
+
+
+def _short(rate: float) -> float:
+    return float(f"{rate:.2g}")
+
+
+def _verdicts(rates: Sequence[float], runs: Sequence[Curve], lowest: float) -> list[str]:
+    ends = [run.end for run in runs]
+    first, best, lowest = runs[0].values[0], int(np.argmin(ends)), min(lowest, *ends)
+
+    def verdict(index: int) -> str:
+        if runs[index].has_diverged:
+            return "diverging"
+        if ends[index] - lowest <= CLOSE * (first - lowest):
+            return "right"
+        if index == best:
+            return "the best here, but slow" if ends[index] < first else "no progress"
+        return "too small" if rates[index] < rates[best] else "too large"
+
+    return [verdict(index) for index in range(len(rates))]

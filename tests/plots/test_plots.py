@@ -1,0 +1,154 @@
+import math
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from matplotlib import pyplot
+from matplotlib.quiver import Quiver
+
+from keras_gd import GD, Momentum, minimize, plots, stop
+from keras_gd.plots import surface
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def coarse_grid(monkeypatch):
+    monkeypatch.setattr(surface, "GRID", 41)
+
+
+def bowl(x, shift=0.0):
+    return x[0] ** 2 + 5 * x[1] ** 2 + shift
+
+
+def run(rate, f=bowl, x0=(3, 1), **options):
+    return minimize(f, x0, GD(rate), stop=stop.max_iterations(60), trace=True, **options)
+
+
+def labels(ax):
+    ax.figure.canvas.draw()
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def runs_of(ax):
+    return [line for line in ax.lines if line.get_gid() == "run"]
+
+
+@pytest.mark.parametrize("stretch", [1, 3, 1e4])
+def test_arrows_are_at_right_angles_to_the_curves_on_the_page(stretch):
+    ax = plots.level_curves(lambda x: bowl([x[0], x[1] / stretch]), limits=[(-2, 2), (-stretch, stretch)])
+    ax.figure.canvas.draw()
+    (arrows,) = (drawn for drawn in ax.collections if isinstance(drawn, Quiver))
+    feet, directions = arrows.get_offsets(), np.column_stack([arrows.U, arrows.V])
+    gradients = feet * [2, 10 / stretch**2]
+    pixels = np.diff(ax.transData.transform([[0, 0], [1, 1]]), axis=0)
+    tangents = gradients[:, ::-1] * [-1, 1] * pixels
+    assert len(feet) >= 8 and arrows.angles == "uv"
+    assert abs(np.sum(tangents * directions, 1) / np.linalg.norm(tangents, axis=1)).max() < 1e-3
+    assert (np.sum(gradients * directions, 1) > 0).all()
+
+
+def test_paths_from_results_and_arrays():
+    result, ax = run(0.05), pyplot.subplots()[1]
+    assert plots.level_curves(bowl, [result, [[0, 1], [1, 0]]], ax=ax) is ax
+    first, second = runs_of(ax)
+    np.testing.assert_allclose(first.get_xydata(), [3, 1] * np.array([0.9, 0.5]) ** np.arange(61)[:, None])
+    assert second.get_xydata().tolist() == [[0, 1], [1, 0]] and first.get_color() != second.get_color()
+
+
+@pytest.mark.parametrize("shift", [0.0, -40.0])
+@pytest.mark.parametrize("rate", [0.3, 1e150])
+def test_a_diverging_run_does_not_flatten_the_others(rate, shift):
+    runs = {"good": run(0.05, args=shift), "bad": run(rate, args=shift)}
+    ax = plots.level_curves(bowl, runs, args=shift)
+    assert labels(ax)[1:] == ["good", "bad (diverges)"] and np.ptp(ax.get_ylim()) < 15
+    ax = plots.convergence(runs)
+    assert labels(ax) == ["good (exhausted)", "bad (diverged)"]
+    assert ax.get_yscale() == ("linear" if shift else "log")
+    assert ax.get_ylim()[0] < runs["good"].fun < 14 + shift < ax.get_ylim()[1] < 1e5
+    assert labels(plots.level_curves(bowl, runs["bad"], args=shift))[-1] == "path (diverges)"
+    assert labels(plots.convergence(runs["bad"])) == ["diverged"]
+
+
+def test_convergence_shows_f_or_its_gap():
+    result = run(0.25, lambda x: x**2 - 3, 1)
+    assert runs_of(plots.convergence(result))[0].get_ydata()[:3].tolist() == [-2, -2.75, -2.9375]
+    ax = plots.convergence(result, minimum=-3)
+    assert runs_of(ax)[0].get_ydata()[:3].tolist() == [1, 0.25, 0.0625] and ax.get_yscale() == "log"
+
+
+@pytest.mark.parametrize(("f", "x0"), [(tf.math.log, -1), (tf.square, 0), (lambda x: -(x**2), 1)])
+def test_runs_without_a_descent_can_be_drawn(f, x0):
+    ax = plots.convergence(run(0.5, f, x0))
+    assert len(labels(ax)) == 1 and np.isfinite(ax.get_ylim()).all()
+
+
+def test_where_f_has_no_value_is_marked():
+    ax = plots.level_curves(lambda x: x[1] ** 2 - math.log(x[0]), limits=(-1, 2))
+    assert labels(ax) == ["f is not finite", "gradient"]
+    assert plots.level_curves(lambda x: 1.0, limits=(0, 1)).get_legend() is None
+
+
+def test_labels_stay_text():
+    def f(p):
+        return p["$\\bad$"] ** 2 + p["b"] ** 2
+
+    runs = {"_cost in $\\bad$": run(0.1, f, {"$\\bad$": 1, "b": 2})}
+    ax = plots.level_curves(f, runs)
+    assert "_cost in" in labels(ax)[1] and ax.get_xlabel() == "$\\bad$"
+    assert "_cost in" in labels(plots.convergence(runs))[0]
+
+
+def test_variables_are_left_as_they_were():
+    w = tf.Variable([3.0, 1.0])
+    result = run(0.05, lambda: bowl(w), w)
+    before = w.numpy()
+    with pytest.raises(TypeError, match="`x=`"):
+        plots.level_curves(lambda: bowl(w), result)
+    assert len(runs_of(plots.level_curves(lambda: bowl(w), result, x=w))) == 1
+    starts = [line.get_ydata()[0] for line in runs_of(plots.learning_rates(lambda: bowl(w), w, [0.1, 1]))]
+    assert starts == pytest.approx([bowl(before)] * 2) and w.numpy().tolist() == before.tolist()
+
+
+def test_learning_rates_are_judged():
+    ax = plots.learning_rates(bowl, [3, 1], np.array([0.001, 0.1, 0.1999, 0.21]))
+    assert [label.split(": ")[1] for label in labels(ax)] == ["too small", "right", "too large", "diverging"]
+    np.testing.assert_allclose(runs_of(ax)[1].get_ydata()[1:], 9 * 0.64 ** np.arange(1, 51))
+    assert labels(plots.learning_rates(bowl, [3, 1], 1e-5)) == ["ε = 1e-05: the best here, but slow"]
+
+
+@pytest.mark.parametrize("optimizer", [None, "momentum", Momentum, Momentum(beta=0.5)])
+def test_default_rates_show_all_three_cases(optimizer):
+    ax = plots.learning_rates(bowl, [3, 1], optimizer=optimizer)
+    assert [label.split(": ")[1] for label in labels(ax)] == ["too small", "right", "diverging"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plots.level_curves(bowl, run(0.1, x0=[1, 2, 3])), "two numbers, and this x has 3"),
+        (lambda: plots.level_curves(bowl, minimize(bowl, [1, 1])), "trace=True"),
+        (lambda: plots.level_curves(bowl, [1, 2]), "`paths` must be"),
+        (lambda: plots.level_curves(bowl, limits=(1, 0)), "`limits` must be"),
+        (lambda: plots.level_curves(np.square), "one number"),
+        (lambda: plots.level_curves(lambda x: np.nan), "finite nowhere"),
+        (lambda: plots.convergence(minimize(bowl, [1, 1])), "trace=True"),
+        (lambda: plots.convergence([]), "at least one"),
+        (lambda: plots.convergence([1.0]), "must be a `Result`"),
+        (lambda: plots.convergence(run(0.1), ax="left"), "`ax` must be"),
+        (lambda: plots.learning_rates(bowl, [1, 1], [0.1, -1]), "above 0"),
+        (lambda: plots.learning_rates(bowl, [1, 1], [0.1], "lbfgs"), "with a learning rate"),
+        (lambda: plots.learning_rates(bowl, [1, 1], optimizer="adam"), "Pass `rates`"),
+    ],
+)
+def test_bad_input_opens_no_figure(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+    assert not pyplot.get_fignums()
+
+
+def test_a_missing_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
+    with pytest.raises(ImportError, match=r"keras-gd\[plots\]"):
+        plots.level_curves(bowl)
