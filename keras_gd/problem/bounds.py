@@ -57,12 +57,13 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
     if bound is None:
         return _of_sides(None, None, shape)
     size = math.prod(shape)
-    if _shape(bound) in ((size, 2), (*shape, 2)):
+    if isinstance(bound, list) and any(isinstance(item, tuple) for item in bound):
+        bound = [(None, None) if item is None else item for item in bound]
+    has_sides = isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(side, "shape") for side in bound)
+    if not has_sides and _shape(bound) in ((size, 2), (*shape, 2)):
         rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
         return _of_sides(rows[:, 0], rows[:, 1], shape)
     lower, upper = bound
-    if _shape(bound) == (2, 2) and shape != (2,):
-        raise ValueError
     return _of_sides(lower, upper, shape)
 
 

@@ -25,8 +25,6 @@ class Differences:
         self.least_sizes: np.ndarray | None = None
 
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
-        if not math.isfinite(value):
-            return np.full_like(x, math.nan)
         if self.least_sizes is None:
             self.least_sizes = self._least_sizes(x, value)
         steps = self.relative_step * np.maximum(abs(x), self.least_sizes)

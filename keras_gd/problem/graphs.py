@@ -1,4 +1,4 @@
-"""Traced functions that are recognized by their graph, so that work on one can be reused and is never stale."""
+"""Traced functions that are recognized by their graph, so that reused work is never stale."""
 
 import dataclasses
 import hashlib
@@ -67,9 +67,12 @@ class Traced:
 _graphs: Recent[Graph] = Recent(16)
 
 
-def trace(function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec]) -> Traced:
+def trace(
+    function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec], for_xla: bool = False
+) -> Traced:
     """Traces afresh, so what `function` closes over is read now. It must return a flat list of tensors."""
-    concrete = tf.function(lambda *inputs: function(*inputs), autograph=False).get_concrete_function(*specs)
+    traceable = tf.function(lambda *inputs: function(*inputs), autograph=False, jit_compile=for_xla or None)
+    concrete = traceable.get_concrete_function(*specs)
     definition = concrete.graph.as_graph_def(add_shapes=True)
 
     def described() -> Graph:
@@ -78,10 +81,13 @@ def trace(function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.Tenso
             output.shape for operation in concrete.graph.get_operations() for output in operation.outputs
         )
         numbers = sum(shape.num_elements() or 0 for shape in shapes)
-        return Graph(concrete.inference_fn, frozenset(node.op for node in nodes), len(nodes), numbers)
+        return Graph(kept, frozenset(node.op for node in nodes), len(nodes), numbers)
 
-    captures = tuple(concrete.captured_inputs)
-    return Traced(_graphs.get(_fingerprint(definition), described), captures)
+    captures, kept = tuple(concrete.captured_inputs), concrete.inference_fn
+    # A graph that is kept must not keep the user's data. Reading `captures` drops a cached list of them.
+    concrete.graph.function_captures.clear()
+    _ = concrete.graph.captures
+    return Traced(_graphs.get((_fingerprint(definition), for_xla), described), captures)
 
 
 def _nodes(definition: Any) -> Iterator[Any]:

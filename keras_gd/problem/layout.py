@@ -100,7 +100,7 @@ def _shaped(tensor: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
 def read(x: Any, name: str) -> tuple[Layout, list[np.ndarray], list[Variable]]:
     """The layout of a user's x, its values, and its variables if it is made of them."""
     structure = with_arrays(x, name)
-    paths, leaves = zip(*keras.tree.flatten_with_path(structure) or [((), None)], strict=True)
+    paths, leaves = zip(*keras.tree.flatten_with_path(structure) or [((), [])], strict=True)
     variables = [leaf for leaf in leaves if isinstance(leaf, keras.Variable | tf.Variable)]
     if variables:
         _check_variables(variables, len(leaves), name)
@@ -148,7 +148,7 @@ def _as_floats(leaf: Any, name: str) -> np.ndarray:
         raise ValueError(f"`{name}` has no value inside a `tf.function`. Make this call outside it.")
     if _is_foreign(leaf):
         raise _foreign_error(name, leaf)
-    array = np.asarray(leaf)
+    array = np.asarray(leaf.numpy() if tf.is_tensor(leaf) else leaf)
     if array.dtype.kind in "iu":
         return array.astype("float64")
     if array.dtype.name not in ("bfloat16", "float16", "float32", "float64", "complex64", "complex128"):

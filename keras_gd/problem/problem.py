@@ -110,13 +110,24 @@ class Problem:
         self.why_eager = "it gives another value at each call"
         return None
 
+    def traced_for_xla(self) -> graphs.Traced:
+        """The gradients of branches and loops take another form in a trace that is meant for XLA."""
+        assert self.traced is not None
+        if not self.traced.graph.operations & {"If", "StatelessIf", "StatelessWhile", "While"}:
+            return self.traced
+        return self._graph(for_xla=True)
+
+    def _graph(self, for_xla: bool = False) -> graphs.Traced:
+        with quiet_tensorflow():
+            return graphs.trace(
+                self.differentiated, [tf.TensorSpec([self.layout.size], self.layout.dtype)], for_xla
+            )
+
     def _trace(self) -> graphs.Traced | None:
-        spec = tf.TensorSpec([self.layout.size], self.layout.dtype)
         for autograph in False, True:  # AutoGraph is slow, and few functions need it.
             self.needs_autograph = autograph
             try:
-                with quiet_tensorflow():
-                    return graphs.trace(self.differentiated, [spec])
+                return self._graph()
             except Exception as error:  # A fault of f's own comes up again in the eager call.
                 self.why_eager = f"it cannot be traced ({type(error).__name__})"
                 if not isinstance(error, tf.errors.OperatorNotAllowedInGraphError | TypeError):
@@ -124,30 +135,39 @@ class Problem:
         self.needs_autograph = False
         return None
 
+    def require_dependence(self) -> None:
+        """Without autodiff, only far-flung samples can show that f ignores x."""
+        spread = (1 + abs(self.start)) * np.random.default_rng(0).uniform(0.5, 1, self.layout.size)
+        far = [self.start + spread * reach for reach in (1, -1, 30, -30, 1e3, -1e3)] + [0 * self.start]
+        inside = far if self.box is None else np.clip(far, *self.box)
+        if all(self.value(x) == self.first_value for x in inside):
+            raise ValueError(
+                f"f does not depend on x: it is {self.first_value} at the start and far from it. Compute its "
+                "value from x, or start where it is not flat."
+            )
+
     def _gradient_in_numpy(self, x: np.ndarray, value: float) -> np.ndarray:
-        if self._given_gradient is None:
-            return self._differences.gradient(x, value)
         if not math.isfinite(value):
             return np.full_like(x, math.nan)
-        given = self.function.at(x, self._given_gradient)
-        parts = keras.tree.flatten(layouts.with_arrays(given, "gradient"))
-        arrays = [
-            np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts
-        ]
-        leaves = self.layout.leaves
-        if all(array.dtype.kind in "iufcV" for array in arrays):
-            if [array.size for array in arrays] == [math.prod(leaf.shape) for leaf in leaves]:
-                if all(
-                    np.squeeze(a).shape in (_squeezed(b.shape), (a.size,))
-                    for a, b in zip(arrays, leaves, strict=True)
-                ):
-                    return self.layout.join(arrays)
-            elif sum(array.size for array in arrays) == self.layout.size and 1 in (len(arrays), len(leaves)):
-                return np.concatenate([array.ravel() for array in arrays], dtype=self.layout.dtype)
-        raise ValueError(
-            f"`gradient` must return numbers in the structure of x, with shapes {[leaf.shape for leaf in leaves]}. "
-            f"It returned {given!r}"
-        )
+        if self._given_gradient is None:
+            return self._differences.gradient(x, value)
+        return _flat_gradient(self.function.at(x, self._given_gradient), self.layout)
+
+
+def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
+    """What a user's gradient function returned: the structure of x, or all its numbers in a row."""
+    parts = keras.tree.flatten(layouts.with_arrays(given, "gradient"))
+    arrays = [np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts]
+    shapes = [leaf.shape for leaf in layout.leaves]
+    if all(array.dtype.kind in "iufcV" for array in arrays):
+        if [_squeezed(array.shape) for array in arrays] == list(map(_squeezed, shapes)):
+            return layout.join(arrays)
+        is_a_row = all(array.size == 1 for array in arrays) or [array.ndim for array in arrays] == [1]
+        if is_a_row and sum(array.size for array in arrays) == layout.size:
+            return np.concatenate([array.ravel() for array in arrays], dtype=layout.dtype)
+    raise ValueError(
+        f"`gradient` must return numbers in x's structure and shapes, {shapes}. It returned {given!r}"
+    )
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -160,7 +180,8 @@ def _is_tensor(output: Any) -> bool:
 
 def _checked(output: Any) -> np.ndarray:
     """f's result, which must be one real number."""
-    array = np.asarray(None if isinstance(output, tuple | list | dict) else output)
+    plain = output.numpy() if _is_tensor(output) else output
+    array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)
     if array.size != 1:
         raise ValueError(
             f"f must return one number. It returned shape {array.shape}: reduce that with a sum or a mean."

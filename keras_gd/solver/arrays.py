@@ -70,7 +70,7 @@ class Vectors(Arrays):
 
 
 class Batch(Vectors):
-    """Many starts in NumPy: scalars have shape (starts, 1), or () if all share them, and vectors (starts, n)."""
+    """Many starts in NumPy: vectors have shape (starts, n), and scalars (starts, 1), or () if shared."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,7 +110,7 @@ class Batch(Vectors):
         return mapped(merged, state, taken[0], change(*taken))
 
     def row(self, tree: Tree, index: int) -> Tree:
-        """One start's share. Its vectors keep their shape only if they are longer than 1."""
+        """One start's share. A vector of one number comes back as a scalar."""
         return mapped(lambda leaf: np.squeeze(leaf[index])[()] if np.ndim(leaf) else leaf, tree)
 
 

@@ -42,11 +42,8 @@ class Compiled:
         self._rows, self._ticks = rows, ticks
         self._lowest: tuple[float, Run, int] | None = None
         shapes = tuple((x.dtype, tuple(x.shape)) for x in tf.nest.flatten([self._settings, self._tensors]))
-        try:
-            self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
-            self._call(self._tensors, 0, 0.0, 0.0)
-        except Exception as error:  # Whatever XLA or a trace refuses, Python can still run.
-            raise CannotCompile(f"XLA cannot compile it ({type(error).__name__})") from error
+        self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
+        self._call(self._tensors, 0, 0.0, 0.0)  # XLA compiles, or refuses, at the first call.
 
     def _traced(self, layout: Any) -> Callable[..., Any]:
         rows = self._rows

@@ -42,9 +42,6 @@ class Descent(Method):
     """No one choice of units suits every problem, so legs in both kinds of unit take turns. The run ends
     when a leg of each kind was idle."""
 
-    def pairs(self, size: int) -> int:
-        return 0
-
     def start(self, xp: Vectors, space: Space, point: Point, origin: Origin, scaled: bool = False) -> Memory:
         pairs = self.pairs(point.x.shape[-1])
         history = histories.empty(xp, point.x, pairs) if pairs else ()
@@ -129,7 +126,7 @@ def _learn(
 def _is_negligible(
     xp: Vectors, space: Space, point: Point, trial: Point, step: Array, origin: Origin
 ) -> Array:
-    """The gain is lost in the rounding of f; or, as f nears 0, both gain and step are tiny beside the start."""
+    """The gain is lost in f's rounding; or, as f nears 0, gain and step are tiny beside the start."""
 
     def is_short(_: Array, x: Array, step: Array, origin: Origin) -> Array:
         return xp.largest(step / sizes(xp, x, origin)) <= space.eps**0.5

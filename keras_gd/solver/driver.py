@@ -99,8 +99,8 @@ class Driver:
         has_moved = run.record.iteration > 0
         earlier = run.record._replace(iteration=xp.minimum(run.record.iteration, self.limit - 1))
         for condition, ending in [
-            (xp.no(xp.isfinite(xp.largest(x))), Ending.BAD_GRADIENT),
             (has_moved & (f <= -huge), Ending.FELL),
+            (xp.no(xp.isfinite(xp.largest(x))), Ending.BAD_GRADIENT),
             (xp.no(xp.isfinite(f)), Ending.BAD_VALUE),
             (xp.no(xp.isfinite(xp.largest(g))), Ending.BAD_GRADIENT),
             (course.highs >= HIGHS, Ending.ROSE),

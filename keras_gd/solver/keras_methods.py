@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
+from keras_gd import arguments, keras_internals
 from keras_gd.arrays import Array
 from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
@@ -86,17 +86,16 @@ class ApplyMethod(KerasMethod):
 
 
 def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem) -> KerasMethod:
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # f is not scaled, so nothing is unscaled.
+    optimizer = keras_internals.inner(optimizer)  # f is not scaled, so nothing is to be unscaled.
     given_rate = optimizer._learning_rate  # Keras's public name gives only the current value.
     rate = _rate(given_rate)
-    is_real = not any(leaf.is_complex for leaf in problem.layout.leaves)
-    if isinstance(optimizer, RuleOptimizer) and is_real and constraint(problem) is None:
-        if Options(*(getattr(optimizer, name) for name in Options._fields)).are_plain:
-            return RuleMethod(rate, optimizer.rule)
+    is_free = constraint(problem) is None and not any(leaf.is_complex for leaf in problem.layout.leaves)
+    if is_free and isinstance(optimizer, RuleOptimizer) and _options(optimizer).are_plain:
+        return RuleMethod(rate, optimizer.rule)
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
-            f"`minimize` runs on TensorFlow, so this {type(optimizer).__name__} needs KERAS_BACKEND=tensorflow. "
-            f"Keras is using {keras.backend.backend()!r}."
+            f"`minimize` runs on TensorFlow, so this {type(optimizer).__name__} needs "
+            f"KERAS_BACKEND=tensorflow. Keras is using {keras.backend.backend()!r}."
         )
     stand_ins = _stand_ins(problem)
     copy = _fresh_copy(optimizer, given_rate if callable(given_rate) else rate, problem, stand_ins)
@@ -104,6 +103,10 @@ def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem) -> Keras
     state = tuple(np.asarray(variable.numpy()) for variable in copy.variables)
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in (problem.start, problem.start, *state)]
     return ApplyMethod(rate, _traced_if(isinstance(rate, float | graphs.Traced), update, specs), state)
+
+
+def _options(optimizer: RuleOptimizer) -> Options:
+    return Options(*(getattr(optimizer, name) for name in Options._fields))
 
 
 def constraint(problem: Problem) -> Callable[[np.ndarray], np.ndarray] | None:

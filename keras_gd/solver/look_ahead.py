@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,8 @@ from keras_gd.solver.method import Origin, Point, Space
 STEPS = 60
 CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
 NUDGE = 1e-4
+RAMP_DECADES = 40
+NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 
 
 class Finding(enum.IntEnum):
@@ -27,6 +28,7 @@ class Finding(enum.IntEnum):
     LOWER_OFF_THE_GRADIENT = enum.auto()  # A saddle, a maximum, a kink or a plateau.
     EDGE = enum.auto()
     WRONG_GRADIENT = enum.auto()
+    FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
 class Look(NamedTuple):
@@ -44,8 +46,13 @@ class _Scout(LBFGS):
         return super().start(xp, space, point, origin, scaled)
 
 
+def _scale_of_f(xp: Vectors, point: Point, origin: Origin) -> Array:
+    """Neither a large constant in f nor a start far uphill must hide a gain."""
+    return xp.minimum(abs(point.f), abs(origin.f - point.f))
+
+
 def clear_gain(xp: Vectors, space: Space, point: Point, origin: Origin) -> Array:
-    return CLEAR_GAIN * xp.minimum(abs(point.f), abs(origin.f - point.f)) + 100 * space.eps * abs(point.f)
+    return CLEAR_GAIN * _scale_of_f(xp, point, origin) + 100 * space.eps * abs(point.f)
 
 
 def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Array:
@@ -59,14 +66,16 @@ class LookAhead:
         scout = _Scout(50 if size <= 10_000 else 5)
         self.loop = dataclasses.replace(loop, method=scout, rule=stop.max_iterations(STEPS))
         self.xp, self.space = loop.xp, loop.space
+        self._can_move = self.space.box is None or np.any(self.space.box.lower < self.space.box.upper)
         random = np.random.default_rng(0)
         self._pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
         self._tests = [
-            self._at_the_edge,
             self._from_here,
             self._from_nearby,
             self._across,
             self._off_a_plateau,
+            self._down_a_ramp,
+            self._at_an_edge,
         ]
         if doubts_gradient:
             self._tests.insert(0, self._of_the_gradient)
@@ -120,18 +129,22 @@ class LookAhead:
 
     def _across(self, look: Look, point: Point, origin: Origin) -> Look:
         """Trusts only values of f."""
-        step = 4 * CLEAR_MOVE * sizes(self.xp, point.x, origin) * self._pattern
+        xp = self.xp
+        step = 4 * CLEAR_MOVE * sizes(xp, point.x, origin) * self._pattern
+        is_flat = point.f == origin.f
         for x in point.x + step, point.x - step:
             look, probe = self._probe(look, x)
             look = self._weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
-        return look
+            is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
+        return look._replace(finding=xp.where(is_flat & self._can_move, int(Finding.FLAT), look.finding))
 
     def _off_a_plateau(self, look: Look, point: Point, origin: Origin) -> Look:
         """A coordinate that f does not feel has often run far into the tail of an exponential."""
         xp = self.xp
         look, probe = self._probe(look, point.x * (1 + 0.01 * self._pattern))
         slopes = xp.maximum(abs(point.g), abs(probe.g))
-        is_numb = (slopes * abs(point.x) <= self.space.eps**0.5 * abs(point.f)) & (point.x != 0)
+        is_numb = slopes * abs(point.x) <= NUMB * _scale_of_f(xp, point, origin)
+        is_numb = is_numb & (abs(point.x) > CLEAR_MOVE * sizes(xp, point.x, origin))
 
         def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
             for share in 0.5, 0.25, 0.1, 0.03, 0.01, 0.001, 0.0:
@@ -141,11 +154,43 @@ class LookAhead:
 
         return xp.when(xp.largest(is_numb), shrink, look, point, origin, is_numb)
 
-    def _at_the_edge(self, look: Look, point: Point, origin: Origin) -> Look:
-        """Where f ends in NaN, every step downhill fails, though f may fall along the edge."""
-        step = self.space.eps**0.6 * sizes(self.xp, point.x, origin) * np.sign(point.g)
-        look, probe = self._probe(look, point.x - step)
-        return look._replace(finding=self.xp.where(probe.f < math.inf, look.finding, int(Finding.EDGE)))
+    def _down_a_ramp(self, look: Look, point: Point, origin: Origin) -> Look:
+        """A coordinate whose slope stays the same nearby may be far smaller than it has to become."""
+        xp = self.xp
+        size, g = sizes(xp, point.x, origin), self.space.free_gradient(xp, point)
+        look, probe = self._probe(
+            look, point.x + 0.01 * xp.maximum(abs(point.x), origin.size) * self._pattern
+        )
+        way = xp.where(abs(probe.g - g) < 0.5 * abs(g), -g, 0.0)
+
+        def stride(
+            state: tuple[Look, Array], point: Point, origin: Origin, step: Array
+        ) -> tuple[Look, Array]:
+            look, probe = self._probe(state[0], point.x + step)
+            look = self._weighed(look, point, origin, probe, Finding.LOWER)
+            has_not_risen = probe.f <= point.f + 4 * self.space.eps * abs(point.f)
+            return look, has_not_risen & (look.finding == Finding.NOTHING) & (xp.dot(probe.g, step) < 0)
+
+        step, goes_on = 0.01 * way / xp.largest(way / size), xp.largest(way) > 0
+        for _ in range(RAMP_DECADES):
+            look, goes_on = xp.when(goes_on, stride, (look, goes_on), point, origin, step)
+            if not np.any(goes_on):
+                break
+            step = 10 * step
+        return look
+
+    def _at_an_edge(self, look: Look, point: Point, origin: Origin) -> Look:
+        """Where f or its gradient ends in NaN, each step downhill fails, though f may fall along the edge."""
+        xp, space = self.xp, self.space
+        size = sizes(xp, point.x, origin)
+        for way in np.sign(point.g), size * point.g, point.g / size:
+            x = point.x - space.eps**0.6 * size * way / xp.maximum(xp.largest(way), 1e-300)
+            if space.box is not None:  # An edge that the user has named is no fault.
+                x = xp.where(space.blocks(x, -point.g), point.x, x)
+            look, probe = self._probe(look, x)
+            is_inside = xp.isfinite(probe.f) & xp.isfinite(xp.largest(probe.g))
+            look = look._replace(finding=xp.where(is_inside, look.finding, int(Finding.EDGE)))
+        return look
 
     def _of_the_gradient(self, look: Look, point: Point, origin: Origin) -> Look:
         """Over a short step, f changes by an amount between what the slopes at its two ends give."""

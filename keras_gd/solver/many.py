@@ -1,5 +1,6 @@
 """Many starts at once."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ from keras_gd.problem.problem import quiet_tensorflow
 from keras_gd.solver import progress as bars
 from keras_gd.solver import report, single, solve
 from keras_gd.solver.arrays import MANY
-from keras_gd.solver.descent import Descent
+from keras_gd.solver.descent import LBFGS
 from keras_gd.solver.driver import Driver
 from keras_gd.solver.keras_methods import ApplyMethod
 from keras_gd.solver.loop import Loop
@@ -65,8 +66,8 @@ def minimize_many(
 ) -> Results:
     """`minimize` from each row of `starts`, each with its own stop and status. f is written for one x.
 
-    The starts run together, vectorized, where f can be traced and the optimizer is one of ours without
-    options; otherwise one after another. `starts` may also be a list of structures, such as dicts.
+    The starts run together, vectorized, if f can be traced, the optimizer is one of ours without options,
+    and no `trace` is asked for; otherwise one after another. `starts` may also be a list of structures.
 
     >>> many = minimize_many(lambda x: (x**2 - 1) ** 2, [-2, 3])
     >>> [round(float(result.x), 6) for result in many.results]
@@ -79,10 +80,16 @@ def minimize_many(
         rows = rows.astype(problem.layout.dtype)
         rows = rows if problem.box is None else np.clip(rows, *problem.box)
         loop = solve.loop_for(problem, optimizer, stop)
-        evaluate = None if isinstance(loop.method, ApplyMethod) else _vectorized(problem)
-        if evaluate is None or trace:
-            return Results(list(_in_turn(problem, loop, rows, trace, bar)))
-        return Results(list(_together(problem, loop, evaluate, rows, bar)))
+        evaluate = None if trace or isinstance(loop.method, ApplyMethod) else _vectorized(problem)
+        results: list[Result] = []
+        runs = (
+            _in_turn(problem, loop, rows, trace, bar)
+            if evaluate is None
+            else _together(problem, loop, evaluate, rows, bar)
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            results.extend(runs)
+    return Results([*results, *_not_begun(problem, rows[len(results) :])])
 
 
 def _rows(starts: Any) -> tuple[Any, np.ndarray]:
@@ -126,35 +133,29 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
 
 
 def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: Any) -> Iterator[Result]:
-    for index, row in enumerate(rows):
+    for row in rows:
         problem.calls = 0
         result, _ = single.run(problem, loop, row, trace, [])
         yield result
         bar.update()
         if result.status is Status.INTERRUPTED:
-            yield from _not_begun(problem, rows[index + 1 :])
             return
 
 
 def _together(problem: Problem, loop: Loop, evaluate: Any, rows: np.ndarray, bar: Any) -> Iterator[Result]:
     assert problem.traced is not None
     size = problem.layout.size
-    pairs = (loop.method if isinstance(loop.method, Descent) else solve.LBFGS()).pairs(size)
+    pairs = max(loop.method.pairs(size), LBFGS().pairs(size))  # The look ahead has a history too.
     group = max(1, GROUP_NUMBERS // (problem.traced.graph.numbers + 2 * (pairs + 10) * (size + pairs)))
     for begin in range(0, len(rows), group):
         driver = _Counting(dataclasses.replace(loop, xp=MANY, evaluate=evaluate), bar)
         part = rows[begin : begin + group]
         outcome = solve.solve(driver, solve.first_course(driver, part))
-        if loop.method.reads_f:
-            outcome = outcome._replace(
-                course=outcome.course._replace(run=outcome.course.run._replace(memory=()))
-            )
         for index in range(len(part)):
             yield report.result(
                 problem, loop, MANY.row(outcome, index), f"vectorized, {len(part)} starts together"
             )
         if driver.is_interrupted:
-            yield from _not_begun(problem, rows[begin + group :])
             return
 
 

@@ -63,6 +63,10 @@ class Method(abc.ABC):
     reads_f: ClassVar[bool] = True  # It then computes in float64, and ends runs by itself.
     answers_with_best: ClassVar[bool] = False
 
+    def pairs(self, size: int) -> int:
+        """How many past steps it keeps, for an x of `size` numbers."""
+        return 0
+
     @abc.abstractmethod
     def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Any:
         """The memory at the first point."""

@@ -14,6 +14,19 @@ from keras_gd.solver.solve import Outcome
 from keras_gd.status import Status
 
 _BEST = "x is the best point seen."
+_EDGE = (
+    "f falls towards an edge beyond which it, or its gradient, is not finite. Give that edge as `bounds`, "
+    "or try another start."
+)
+_FLAT = (
+    "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "
+    "saturates or rounds there, try another start."
+)
+_WRONG_FUNCTION = "`gradient` does not match the values of f. Test it with `calculus.check_gradient`."
+_WRONG_AUTODIFF = (
+    "the gradient does not match the values of f. Either f is noisy, or it passes x through NumPy, `math` or "
+    '`float`, which autodiff cannot follow: use TensorFlow\'s functions, or gradient="central".'
+)
 
 
 def result(problem: Problem, loop: Loop, outcome: Outcome, ran: str, trace: Trace | None = None) -> Result:
@@ -50,10 +63,8 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
     reasons = " and ".join(reason.text for reason in loop.rule.reasons(run.record, run.streaks))
     if ending is Ending.BUDGET:
         other = "" if loop.method.reads_f else ", another `learning_rate`, or the default method"
-        return (
-            Status.EXHAUSTED,
-            f"{reasons}. To go on, start from x, or try a larger `stop.max_iterations`{other}.",
-        )
+        advice = f"To go on, start from x, or try a larger `stop.max_iterations`{other}."
+        return Status.EXHAUSTED, f"{reasons}. {advice}"
     reason = reasons if ending is Ending.RULE else "No further step lowers f"
     if outcome.look.finding == Finding.NOTHING:
         return Status.CONVERGED, f"{reason}, and a look ahead finds no clearly better point."
@@ -62,15 +73,10 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
 
 def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
     look = outcome.look
-    if look.finding == Finding.EDGE:
-        return "x is at the edge of where f is finite, and f falls towards it. Give that edge as `bounds`."
     if look.finding == Finding.WRONG_GRADIENT:
-        if problem.method == "function":
-            return "`gradient` does not match the values of f. Test it with `calculus.check_gradient`."
-        return (
-            "the gradient does not match the values of f. Either f is noisy, or it passes x through NumPy, "
-            '`math` or `float`, which autodiff cannot follow: use TensorFlow\'s functions, or gradient="central".'
-        )
+        return _WRONG_FUNCTION if problem.method == "function" else _WRONG_AUTODIFF
+    if look.finding in (Finding.EDGE, Finding.FLAT):
+        return _EDGE if look.finding == Finding.EDGE else _FLAT
     found = f"a look ahead lowers f from {outcome.answer.f:.6g} to {look.seen.f:.6g}."
     if look.finding == Finding.LOWER_OFF_THE_GRADIENT:
         return f"{found} x may be a saddle, a maximum, a kink or a plateau: try another start."
@@ -93,15 +99,14 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
     run = outcome.course.run
     f, updates = run.point.f, int(run.record.iteration)
     if ending is Ending.FELL:
-        return (
-            f"f falls without bound, or into a pole: it went from {outcome.course.origin.f:.6g} to {f:.6g} in "
-            f"{updates} updates. Check its sign, or give `bounds`. {_BEST}"
-        )
+        fall = f"it went from {outcome.course.origin.f:.6g} to {f:.6g} in {updates} updates"
+        return f"f falls without bound, or into a pole: {fall}. Check its sign, or give `bounds`. {_BEST}"
     if ending is Ending.BAD_GRADIENT:
         where = f"at update {updates}" if updates else "at the start"
+        rate = " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""
         return (
-            f"The gradient is not finite {where}. Look for a root, a norm, a logarithm or a division at 0, also "
-            f"in the unused branch of a `where`, or try another start{_or_smaller_rate(loop, updates)}. {_BEST}"
+            f"The gradient is not finite {where}. Look for a root, a norm, a logarithm or a division at 0, "
+            f"also in the unused branch of a `where`, or try another start{rate}. {_BEST}"
         )
     if not updates:
         return f"f is {f} at the start. Choose an `x0` where it is finite."
@@ -110,7 +115,3 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
     else:
         what = f"f is {f} at update {updates}"
     return f"{what}. Try a smaller `learning_rate`, or the default method, which needs none. {_BEST}"
-
-
-def _or_smaller_rate(loop: Loop, updates: int) -> str:
-    return " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""

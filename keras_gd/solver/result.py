@@ -1,6 +1,7 @@
 """What `minimize` hands back."""
 
 import dataclasses
+import re
 import textwrap
 from typing import Any, NamedTuple
 
@@ -90,7 +91,7 @@ class Result:
 
     def __repr__(self) -> str:
         with np.printoptions(threshold=12, edgeitems=3):
-            x = str(self.x)
+            x = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", str(self.x))  # np.float64(2.5) reads better as 2.5.
         rows = {
             "status": self.status,
             "message": textwrap.fill(self.message, 100),

@@ -10,7 +10,7 @@ from keras_gd.stop.rules import Record, Rule, State
 
 
 class Settled(rules.Threshold):
-    """f changes by no more than its own rounding, or next to nothing beside its fall so far. `delta` is 4·eps."""
+    """|Δf| < 4·eps·|f|, or |Δf| < eps^1.5 times f's fall so far. `delta` is 4·eps."""
 
     name, needs = "default rule", frozenset({"f"})
     quantity = "|change in f| / scale of f"

@@ -12,6 +12,7 @@ from keras_gd import arguments, events
 from keras_gd.problem import Problem
 from keras_gd.solver import progress as bars
 from keras_gd.solver import report, rules, solve, watchers
+from keras_gd.solver.look_ahead import Finding
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.result import Iterate, Result
 from keras_gd.solver.solo import Solo
@@ -73,9 +74,8 @@ def minimize(
             extras.append(watchers.Log(log, loop, problem.layout))
         if callback is not None:
             extras.append(watchers.Callback(callback, problem.layout, problem.function.assign))
-        bar = stack.enter_context(
-            bars.bar(shown, None if loop.rule.needs or loop.method.reads_f else rules.limit(loop.rule))
-        )
+        is_planned = not (loop.rule.needs or loop.method.reads_f)
+        bar = stack.enter_context(bars.bar(shown, int(rules.limit(loop.rule)) if is_planned else None))
         if not bar.disable:
             extras.append(watchers.Bar(bar))
         result, x = run(problem, loop, problem.start, trace, extras)
@@ -96,5 +96,7 @@ def run(
     outcome = solve.solve(driver, course, doubts_gradient)
     for watcher in driver.watchers:
         watcher.end(outcome.course.run)
+    if outcome.look.finding == Finding.FLAT and problem.method != "autodiff":
+        problem.require_dependence()
     result = report.result(problem, loop, outcome, driver.ran, path.trace() if path else None)
     return dataclasses.replace(result, nfev=problem.calls), outcome.answer.x

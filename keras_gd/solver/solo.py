@@ -56,9 +56,13 @@ class Solo(Driver):
     def moved(self, course: Course, run: Run, evaluations: float) -> Course:
         new = super().moved(course, run, evaluations)
         if run.record.iteration > course.run.record.iteration:
-            for watcher in self.watchers:
-                if watcher.see(course.run, run):
-                    new = ended(self.xp, new, True, Ending.CALLBACK)
+            try:
+                wishes = [watcher.see(course.run, run) for watcher in self.watchers]
+            except KeyboardInterrupt:
+                self.is_interrupted = True
+                return ended(self.xp, new, True, Ending.INTERRUPTED)
+            if any(wishes):
+                return ended(self.xp, new, True, Ending.CALLBACK)
         return new
 
     def best(self, course: Course) -> Point:
@@ -72,19 +76,18 @@ class Solo(Driver):
         return course.evaluations > 1 and ticks * self._cost >= worth
 
     def _compile(self, run: Run) -> None:
-        traced, size = self.problem.traced, self.problem.layout.size
-        assert traced is not None
+        size = self.problem.layout.size
         rows = 0 if self._path is None else min(4096, 2**20 // size)
-        history = getattr(self.loop.method, "pairs", lambda _: 0)(size) * size
+        history = self.loop.method.pairs(size) * size
         if history > LARGEST_HISTORY or (self._path is not None and rows < 16):
             self._why_not = "at this size compiling gains nothing"
             return
-        # The variables' constraints are part of the optimizer's update.
-        loop = dataclasses.replace(
-            self.loop, evaluate=traced, space=self.loop.space._replace(constraint=None)
-        )
+        space = self.loop.space._replace(constraint=None)  # Constraints are part of the optimizer's update.
         try:
+            loop = dataclasses.replace(self.loop, evaluate=self.problem.traced_for_xla(), space=space)
             self._compiled = Compiled(loop, run, rows, ticks=max(1, int(200 / self._cost)))
             self._compiled_from = int(run.record.iteration)
         except CannotCompile as reason:
             self._why_not = str(reason)
+        except Exception as error:  # Whatever XLA or a trace refuses, Python can still run.
+            self._why_not = f"XLA cannot compile it ({type(error).__name__})"

@@ -40,9 +40,7 @@ def chosen(optimizer: Any) -> Method | keras.optimizers.Optimizer:
         return optimizer
     if optimizer is None:
         return LBFGS()
-    requirement = (
-        "`LBFGS()`, `LineSearchGD()`, `Subgradient()`, a Keras optimizer such as `Momentum(0.1)`, or a name"
-    )
+    requirement = "`LBFGS()`, `LineSearchGD()`, `Subgradient()`, a Keras optimizer object, or a name"
     if not isinstance(optimizer, str):
         raise TypeError(arguments.complaint("optimizer", requirement, optimizer))
     name = "".join(filter(str.isalnum, optimizer.lower()))
@@ -56,8 +54,8 @@ def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
     constraint = keras_methods.constraint(problem)
     if isinstance(optimizer, Method) and constraint is not None:
         raise ValueError(
-            f"{optimizer} cannot follow a variable's `constraint`. Remove it and pass `bounds`, or use a Keras "
-            "optimizer such as `AdaptiveGD`."
+            f"{optimizer} cannot follow a variable's `constraint`. Remove it and pass `bounds`, or use a "
+            "Keras optimizer such as `AdaptiveGD`."
         )
     method = optimizer if isinstance(optimizer, Method) else keras_methods.method_for(optimizer, problem)
     dtype = problem.layout.dtype

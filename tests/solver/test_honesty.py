@@ -1,0 +1,197 @@
+"""Each status, where other solvers give the wrong one."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from keras_gd import GD, LineSearchGD, Momentum, Subgradient, minimize, stop
+from tests.solver.problems import START, rosenbrock
+
+METHODS = [None, LineSearchGD(), Subgradient()]
+
+
+def test_flipping_sign_is_no_success():
+    result = minimize(lambda x: x**2, 1, GD(1))
+    assert result.status == "stalled" and "smaller `learning_rate`" in result.message
+
+
+def test_a_tiny_rate_stalls():
+    result = minimize(lambda x: (x - 3) ** 2, 0, GD(1e-12), stop=stop.relative_f(1e-8))
+    assert result.status == "stalled"
+    assert "larger `learning_rate`" in result.message and "relative_f(1e-08)" in result.message
+
+
+def test_a_great_fall_does_not_hide_a_coordinate_that_has_not_moved():
+    result = minimize(
+        lambda x: 1e6 * x[0] ** 2 + (x[1] - 3) ** 2, [1000, 0], GD(4e-7), stop=stop.relative_f(1e-5)
+    )
+    assert result.status == "stalled" and result.fun == pytest.approx(9, rel=1e-3)
+
+
+def test_a_loose_rule_stalls_the_default_method():
+    result = minimize(rosenbrock, START, stop=stop.absolute_f(0.1))
+    assert result.status == "stalled" and "tighter `stop`" in result.message
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12, 1e-100, 1e100])
+def test_the_scale_of_f_does_not_matter(scale):
+    result = minimize(lambda x: scale * (x - 3) ** 2, 0)
+    assert result.success and result.x == pytest.approx(3, rel=1e-9)
+
+
+@given(
+    st.lists(st.integers(-8, 8), min_size=2, max_size=4), st.integers(-10, 10), st.sampled_from([0, 1e-3, 5])
+)
+def test_nor_does_the_scale_of_each_coordinate(powers, power, start):
+    units = 10.0 ** np.array(powers)
+
+    def f(x):
+        z = x / units - 1
+        return 10.0**power * (tf.reduce_sum(z**2) + tf.reduce_sum(z) ** 2)
+
+    result = minimize(f, start * units)
+    assert result.success
+    assert_allclose(result.x, units, rtol=1e-5)
+
+
+def test_growth_is_caught_long_before_overflow():
+    result = minimize(lambda x: x**2, 1, GD(1.1))
+    assert (result.status, result.x, result.fun, result.jac) == ("diverged", 1, 1, 2)
+    assert result.nit < 100 and "smaller `learning_rate`" in result.message
+
+
+def test_variables_hold_the_best_point_after_a_divergence():
+    w = tf.Variable([1.0, 1e-3])
+    result = minimize(lambda: 0.1 * w[0] ** 2 + w[1] ** 2, w, GD(1.1), trace=True)
+    assert result.status == "diverged" and result.fun == result.trace.fun.min() < result.trace.fun[0]
+    assert_array_equal(w.numpy(), result.trace.x[result.trace.fun.argmin()])
+
+
+def test_a_nan_value_with_a_finite_gradient():
+    def f(x):
+        return x - 10 * tf.math.log(x)
+
+    result = minimize(f, 30, GD(60))
+    assert (result.status, result.x) == ("diverged", 30) and "f is nan" in result.message
+    for method in METHODS:
+        result = minimize(f, 30, method)
+        assert result.success and result.x == pytest.approx(10, rel=1e-6)
+
+
+@pytest.mark.parametrize("optimizer", [*METHODS, GD(0.1)])
+def test_a_finite_value_with_a_nan_gradient(optimizer):
+    result = minimize(lambda x: tf.sqrt(tf.reduce_sum(x * x)), [0, 0], optimizer)
+    assert result.status == "diverged" and "gradient is not finite" in result.message
+    assert result.x.tolist() == [0, 0]
+
+
+def test_a_start_where_f_is_not_finite():
+    result = minimize(tf.math.log, -1)
+    assert (result.status, result.x, result.nit) == ("diverged", -1, 0) and "`x0`" in result.message
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("offset", [0, 0.1, -0.1])
+def test_the_default_rule_ends_gradient_descent(offset, dtype):
+    result = minimize(lambda x: x**2 + offset, dtype(1), GD(0.1))
+    assert result.success and result.nit <= 500 and abs(result.x) < 1e-3
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "f", [lambda x: x, lambda x: x**3, lambda x: -(x**2), tf.math.log, lambda x: -tf.exp(x)]
+)
+def test_unbounded_below(f, dtype):
+    result = minimize(f, dtype(1.5))
+    assert result.status == "diverged" and np.isfinite(result.fun) and np.isfinite(result.x)
+
+
+@pytest.mark.parametrize("optimizer", [LineSearchGD(), Subgradient(), Momentum(0.1)])
+def test_unbounded_below_is_never_a_success(optimizer):
+    assert minimize(lambda x: x + 0, 0, optimizer).status in ("diverged", "exhausted")
+
+
+def saddle(p):
+    return p[0] ** 2 - p[1] ** 2 + p[1] ** 4
+
+
+def test_the_default_method_leaves_a_maximum_and_a_saddle():
+    top, ridge = minimize(tf.cos, 0), minimize(saddle, [1, 0])
+    assert top.success and top.fun == pytest.approx(-1)
+    assert ridge.success and ridge.fun == pytest.approx(-0.25)
+
+
+@pytest.mark.parametrize("optimizer", [GD(0.1), LineSearchGD()])
+def test_other_methods_own_up_to_them(optimizer):
+    for result in minimize(tf.cos, 0, optimizer), minimize(saddle, [1, 0], optimizer):
+        assert result.status == "stalled" and "saddle" in result.message
+
+
+def test_a_local_minimum_and_a_flat_valley_are_successes():
+    local = minimize(lambda x: (x**2 - 1) ** 2 + 0.3 * x, 2, GD(0.01))
+    assert local.success and local.x > 0.9
+    assert minimize(lambda x: (x[0] + x[1] - 1) ** 2, [3, 0], GD(0.1)).success
+
+
+def test_a_start_at_the_minimum_is_a_success():
+    result = minimize(rosenbrock, [1, 1])
+    assert (result.success, result.nit) == (True, 0)
+
+
+def test_a_start_where_f_underflows_is_not():
+    result = minimize(lambda x: -tf.exp(-((x - 100) ** 2)), 1)
+    assert result.status == "stalled" and "flat" in result.message
+
+
+def test_the_default_method_comes_back_from_the_tail_of_an_exponential():
+    t = np.arange(1.0, 9)
+    result = minimize(
+        lambda b: tf.reduce_sum((b[0] * (1 - tf.exp(-b[1] * t)) - 5 * (1 - np.exp(-t / 3))) ** 2), [1, 90]
+    )
+    assert_allclose(result.x, [5, 1 / 3], rtol=1e-6)
+
+
+def test_the_edge_of_the_domain_is_no_success():
+    result = minimize(lambda p: 0 * tf.sqrt(1 - p[0] - p[1]) + (p[0] - 3) ** 2 + (p[1] - 1) ** 2, [0, 0])
+    assert result.status == "stalled" and "`bounds`" in result.message
+
+
+@pytest.mark.parametrize("cap", [0, 1, 3])
+@pytest.mark.parametrize("optimizer", [*METHODS, Momentum(0.001)])
+def test_fun_and_jac_belong_to_x(optimizer, cap):
+    result = minimize(rosenbrock, START, optimizer, stop=stop.max_iterations(cap))
+    assert (result.status, result.nit) == ("exhausted", cap)
+    assert result.fun == pytest.approx(scipy.optimize.rosen(result.x))
+    assert_allclose(result.jac, scipy.optimize.rosen_der(result.x))
+
+
+def test_the_budget_stays_under_another_rule():
+    result = minimize(lambda x: x**2, 1, GD(1e-9), stop=stop.gradient_norm(1e-9))
+    assert (result.status, result.nit) == ("exhausted", 100_000)
+
+
+def test_a_rule_that_holds_at_the_last_update_is_not_exhaustion():
+    rule = stop.gradient_norm(1e-9) | stop.max_iterations(1)
+    assert minimize(lambda x: x**2, 1, GD(0.5), stop=rule).success
+
+
+@pytest.mark.parametrize("wrong", [lambda x: -2 * (x - 3), lambda x: 2 * (x - [3, 2.5]), np.zeros_like])
+def test_a_wrong_gradient_function_is_no_success(wrong):
+    result = minimize(lambda x: np.sum((x - 3) ** 2), [1, 1], gradient=wrong)
+    assert result.status == "stalled" and "`gradient` does not match" in result.message
+
+
+def test_nor_is_a_part_of_f_that_autodiff_cannot_see():
+    result = minimize(lambda x: (x[0] - 1) ** 2 + np.square(x[1] - 2), [0, 0])
+    assert result.status == "stalled" and "NumPy" in result.message
+
+
+def test_a_printed_result_has_each_measure_beside_its_threshold():
+    rule = stop.absolute_w(0.3) | stop.gradient_norm(1e-9)
+    text = str(minimize(lambda x: x**2, 1, GD(0.25), stop=rule))
+    assert "|change in w| = 0.25 < 0.3" in text and "|gradient| = 0.5 is not < 1e-09" in text
+    assert "look ahead: gain in f = 0.0625 > 6.25e-06" in text
