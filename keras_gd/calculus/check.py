@@ -12,6 +12,7 @@ from keras_gd.calculus.setting import problem_for, require_finite
 from keras_gd.problem import Layout, Problem
 
 RATIO = 4.0  # Between the steps that are tried for a doubtful coordinate.
+LADDER = 0.7  # Those steps go down to about this power of the rounding error.
 RESOLUTION = 0.01  # Differences prove nothing if they are less certain than this share of the slopes.
 
 
@@ -64,7 +65,7 @@ def check_gradient(
         require_finite(problem)
         x, share = problem.start, problem.eps ** (1 / 3)
         given = problem.evaluate(x)[1].astype("float64")
-        sizes = differences.sizes(differences.values(problem), x, problem.eps, problem.rounded)
+        sizes = differences.slope_steps(differences.values(problem), x, problem.eps, problem.rounded) / share
         measures = [_measured(problem, j, size, given[j]) for j, size in enumerate(sizes)]
         expected, uncertainty, steepness = np.transpose(measures)
         scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
@@ -101,12 +102,16 @@ def _measured(problem: Problem, j: int, size: float, given: float) -> tuple[floa
     if abs(usual - given) + noise / (share * size) < share * abs(usual):
         return usual, 0.0, 0.0
     # Before blaming the gradient, find the step at which differences agree best with their neighbours.
-    steps = size * RATIO ** -np.arange(max(4, np.log(eps**-0.6) // np.log(RATIO)))
+    steps = size * RATIO ** -np.arange(max(4, np.log(eps**-LADDER) // np.log(RATIO)))
     slopes = np.array([slope(step) for step in steps])
     gaps = abs(np.diff(slopes))
-    errors = np.nan_to_num(gaps[1:] + gaps[:-1] / RATIO**2 + noise / steps[1:-1], nan=np.inf)
+    # Steps across a kink agree too. But there the one-sided slope's bias does not shrink with the step.
+    biases = np.array([slope(step, np.asarray(problem.first_value)) for step in steps]) - slopes
+    kinks = abs(biases[1:] - biases[:-1] / RATIO)
+    errors = gaps[1:] + gaps[:-1] / RATIO**2 + kinks[1:] + noise / steps[1:-1]
+    errors[np.isnan(errors)] = np.inf
     best = int(np.argmin(errors))
-    steepness = abs(slope(size / RATIO, np.asarray(problem.first_value)))
+    steepness = abs(slopes[1] + biases[1])
     return slopes[best + 1], 3 * errors[best], steepness if np.isfinite(steepness) else 0.0
 
 

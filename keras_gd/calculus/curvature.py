@@ -50,12 +50,15 @@ def sharpness_at(problem: Problem, x: np.ndarray, most_steps: int) -> tuple[floa
     if problem.method == "autodiff":
         with matrices.second_derivatives():
             product = tapes.hessian_rows(problem.function, tf.constant(x))
-            return lanczos.largest_eigenvalue(
+            value, has_settled = lanczos.largest_eigenvalue(
                 lambda v: np.asarray(product(tf.constant(v.astype(x.dtype))), "float64"),
                 len(x),
                 problem.eps,
                 most_steps,
             )
+        if value == 0:
+            matrices.require_no_hidden_curvature(problem, x)
+        return value, has_settled
     gradient_error = problem.eps ** {"function": 1, "central": 2 / 3, "forward": 1 / 2}[problem.method]
     share, field = gradient_error ** (1 / 3), differences.gradients(problem)
     return lanczos.largest_eigenvalue(
@@ -79,6 +82,7 @@ def rate_advice(problem: Problem, x: np.ndarray, optimizer: Any) -> str:
     limit = stability_limit(optimizer)
     if limit is None:
         return ""
+    problem.calls += problem.method == "autodiff"  # The tapes call f once, past the problem's own count.
     try:
         value, _ = sharpness_at(problem, x, STEPS_FOR_ADVICE)
     except Exception:  # Advice must not cost the user the result.

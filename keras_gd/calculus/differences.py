@@ -1,14 +1,15 @@
 """Differences of functions that return several numbers: a model's outputs, or a gradient."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from keras_gd.problem import Problem
-from keras_gd.problem.differences import Differences
 
 Field = Callable[[np.ndarray], np.ndarray]
 FEW = 32  # Up to this many coordinates, each is moved on its own, by a step that suits it.
+MOST_SIZES = 12  # That are tried for a small coordinate.
 
 
 def values(problem: Problem) -> Field:
@@ -27,13 +28,28 @@ def _inside(problem: Problem, field: Field) -> Field:
     return lambda x: field(x) if np.all((box.lower <= x) & (x <= box.upper)) else np.asarray(np.nan)
 
 
-def sizes(field: Field, x: np.ndarray, eps: float, rounded: Field) -> np.ndarray:
-    """The size of each coordinate, as the gradient's differences judge it. Steps are shares of it."""
+def steps_for(estimate: Callable[[int, float], np.ndarray], x: np.ndarray, share: float) -> np.ndarray:
+    """A step for each coordinate: a share of its size. `estimate(j, step)` is the derivative to be taken.
 
-    def norm(x: np.ndarray) -> float:
-        return float(np.linalg.norm(field(x)))
+    A small coordinate may be small by nature, or only near 0, where a step of its own size would drown in
+    rounding. So its size is the one, from 1 down to its own, at which a shorter step confirms the estimate.
+    """
+    steps = share * np.maximum(abs(x.astype("float64")), 1)
+    for j in map(int, np.flatnonzero((x != 0) & (abs(x) < 0.1))):
+        size, least_gap = abs(float(x[j])), 4 * share
+        for step in share * np.geomspace(1, size, min(2 - int(np.log10(size)), MOST_SIZES)):
+            long, short = estimate(j, step), estimate(j, step / np.e)
+            gap = np.max(abs(long - short)) / np.max(abs(long))
+            if gap < least_gap:
+                steps[j], least_gap = step, gap
+            if gap < 30 * share**2:  # As good as this order of differences gets.
+                break
+    return steps
 
-    return np.maximum(abs(x), Differences(norm, True, eps, None, rounded)._least_sizes(x, norm(x)))
+
+def slope_steps(field: Field, x: np.ndarray, eps: float, rounded: Field) -> np.ndarray:
+    """The steps for central differences of a field."""
+    return steps_for(lambda j, step: slope(field, x, j, step, rounded), x, eps ** (1 / 3))
 
 
 def slope(
@@ -89,13 +105,18 @@ def columns(
 
 def hessian(problem: Problem, x: np.ndarray) -> np.ndarray:
     """Central differences of the user's gradient, or of differences of f."""
-    field, eps, rounded = gradients(problem), problem.eps, problem.rounded
-    steps = sizes(field, x, eps, rounded) * eps ** (1 / 3 if problem.method == "function" else 1 / 4)
+    f, rounded = values(problem), problem.rounded
 
-    def coarse_gradient(x: np.ndarray) -> np.ndarray:  # The usual short steps leave too much rounding.
-        return columns(values(problem), x, steps, rounded, ())
+    def curvature(j: int, step: float) -> np.ndarray:
+        return slope(lambda near: slope(f, near, j, step, rounded), x, j, step, rounded)
 
-    matrix = columns(field if problem.method == "function" else coarse_gradient, x, steps, rounded, x.shape)
+    if problem.method == "function":
+        field = gradients(problem)
+        steps = slope_steps(field, x, problem.eps, rounded)
+    else:  # A gradient's usual short steps would leave too much rounding.
+        steps = steps_for(curvature, x, problem.eps ** (1 / 4))
+        field = functools.partial(columns, f, steps=steps, rounded=rounded, shape=())
+    matrix = columns(field, x, steps, rounded, x.shape)
     matrix += matrix.T
     matrix /= 2
     return matrix

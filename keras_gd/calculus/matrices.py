@@ -35,7 +35,25 @@ def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
     if problem.method != "autodiff":
         return differences.hessian(problem, x)
     with second_derivatives():
-        return rows.matrix(problem.function, tapes.hessian_rows, x, (len(x), len(x)))
+        matrix = rows.matrix(problem.function, tapes.hessian_rows, x, (len(x), len(x)))
+    if not matrix.any():
+        require_no_hidden_curvature(problem, x)
+    return matrix
+
+
+def require_no_hidden_curvature(problem: Problem, x: np.ndarray) -> None:
+    """Autodiff finds 0 if the gradient is computed outside TensorFlow, though it changes in step with x."""
+    move = problem.eps ** (1 / 3) * np.maximum(abs(x), 1) * np.random.default_rng(0).uniform(0.5, 1, len(x))
+    behind, here, ahead = (differences.gradients(problem)((x + k * move).astype(x.dtype)) for k in (-2, 0, 1))
+    if np.linalg.norm((here - behind) - 2 * (ahead - here)) < 0.1 * np.linalg.norm(ahead - here):
+        raise _not_twice("its gradient is computed outside TensorFlow")
+
+
+def _not_twice(reason: object) -> ValueError:
+    return ValueError(
+        f"TensorFlow cannot differentiate f twice: {reason}. "
+        'Pass a gradient function or "central" as `method`.'
+    )
 
 
 @contextlib.contextmanager
@@ -45,10 +63,7 @@ def second_derivatives() -> Iterator[None]:
     except LookupError as error:
         if type(error) is not LookupError:  # An IndexError or a KeyError is f's own.
             raise
-        raise ValueError(
-            f"TensorFlow cannot differentiate f twice ({error}). "
-            'Pass a gradient function or "central" as `method`.'
-        ) from error
+        raise _not_twice(error) from error
 
 
 def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: Any = ()) -> np.ndarray:
@@ -102,7 +117,7 @@ def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> n
         return function.layout.join(function.layout.split(x))
 
     x, eps = function.start, _eps(function)
-    steps = differences.sizes(field, x, eps, rounded) * eps ** (1 / 3 if central else 1 / 2)
+    steps = differences.slope_steps(field, x, eps, rounded) * (1 if central else eps ** (1 / 2 - 1 / 3))
     return differences.columns(field, x, steps, rounded, outputs.shape, None if central else outputs)
 
 

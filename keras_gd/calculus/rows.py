@@ -27,6 +27,7 @@ def matrix(function: Function, record: tapes.Recorder, x: np.ndarray, shape: tup
     if len(result) > EAGER_ROWS:
         # Not every operation can be traced or vectorized. A fault of f's own comes up again below.
         with contextlib.suppress(Exception), quiet_tensorflow():
+            tf.get_logger().setLevel("CRITICAL")  # The vectorizer logs its errors. The context undoes this.
             traced = _reused(function, record, point, len(result))
             if traced is None:
                 product = recording()

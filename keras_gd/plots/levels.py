@@ -150,4 +150,11 @@ def _path(ax: Any, path: routes.Path, limits: np.ndarray) -> None:
     )
     ends = {"color": look["color"], "linestyle": "", "zorder": 4}
     ax.plot(*points[0], marker="o", markerfacecolor="white", **ends)
-    ax.plot(*points[-1], marker="X" if path.is_lost else "*", markersize=11, markeredgecolor="white", **ends)
+    ax.plot(
+        *points[-1],
+        marker="X" if path.is_lost else "*",
+        markersize=11,
+        markeredgecolor="black",
+        markeredgewidth=0.5,
+        **ends,
+    )

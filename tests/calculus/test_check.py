@@ -30,6 +30,8 @@ def test_a_slip_of_one_in_a_thousand_is_found(seed, j, scale):
         (lambda x: x**3, lambda x: 3 * x**2, 0),
         (lambda x: np.sin(1000 * x), lambda x: 1000 * np.cos(1000 * x), 5),
         (lambda x: 1e9 + x**2, lambda x: 2 * x, 1),
+        (lambda x: abs(x) + x**2, lambda x: np.sign(x) + 2 * x, 1e-7),
+        (lambda x: 5 + abs(x - 1), lambda x: np.sign(x - 1), np.float32(1.002)),
         (np.log, lambda x: 1 / x, 1e-9),
         (lambda x: x[0] ** 2, lambda x: [2 * x[0], 0], [1, 1]),
     ],
@@ -37,6 +39,22 @@ def test_a_slip_of_one_in_a_thousand_is_found(seed, j, scale):
 def test_hard_places_raise_no_false_alarm(f, gradient, x):
     assert check_gradient(f, gradient, x).ok
     assert not check_gradient(f, lambda x: 1.1 * np.array(gradient(x)) + 0.1, x).ok
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_network_with_kinks(seed, dtype):
+    rng = np.random.default_rng(seed)
+    data, y, w, v = (rng.normal(size=shape).astype(dtype) for shape in [(64, 5), 64, (5, 8), 8])
+
+    def errors(w):
+        return np.maximum(data @ w, 0) @ v - y
+
+    def gradient(w):
+        return 2 * data.T @ (np.outer(errors(w), v) * (data @ w > 0))
+
+    assert check_gradient(lambda w: errors(w) @ errors(w), gradient, w).ok
+    assert not check_gradient(lambda w: errors(w) @ errors(w), lambda w: 1.05 * gradient(w), w).ok
 
 
 def test_a_small_coordinate_is_not_hidden_by_a_large_one():

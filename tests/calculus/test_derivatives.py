@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import sympy
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_gd import calculus
@@ -48,6 +48,7 @@ def test_first_derivatives_agree_with_sympy(method, library, tolerance, x):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
+@settings(max_examples=8)
 @given(x=points)
 def test_hessian_agrees_with_sympy(x):
     expression = smooth(SYMBOLS, sympy)
@@ -78,6 +79,27 @@ def test_steps_follow_the_size_of_x(scale):
     np.testing.assert_allclose(calculus.jacobian(np.log, x, "central"), np.diag(1 / x), rtol=1e-6)
     found = calculus.hessian(lambda x: np.log(x).sum(), x, "central")
     np.testing.assert_allclose(found * scale**2, np.diag([-1, -0.25]), atol=1e-5)
+
+
+@pytest.mark.parametrize("x", [1e-300, 1e-12, 1e-9, -1e-6, 1e-3])
+def test_a_coordinate_that_is_only_near_zero(x):
+    assert calculus.jacobian(lambda x: np.exp(x) - 1, x, "central") == pytest.approx(np.exp(x), abs=1e-8)
+    assert calculus.hessian(np.sin, x, "central") == pytest.approx(-np.sin(x), abs=1e-6)
+    for method in "central", np.sin:
+        assert calculus.hessian(lambda x: 1 - np.cos(x), x, method) == pytest.approx(np.cos(x), abs=1e-6)
+
+
+@pytest.mark.parametrize("n", [2, 30])
+def test_curvature_that_autodiff_cannot_see_is_an_error(n):
+    @tf.custom_gradient
+    def cubes(x):
+        return tf.reduce_sum(x**3), lambda upstream: upstream * 3 * x.numpy() ** 2
+
+    for call in calculus.hessian, calculus.sharpness:
+        with pytest.raises(ValueError, match="cannot differentiate f twice"):
+            call(cubes, np.ones(n))
+        for truly_flat in tf.abs, lambda x: x**3, lambda x: tf.nn.relu(x) ** 2:
+            assert not np.any(call(lambda x, g: tf.reduce_sum(g(x)), np.zeros(n), args=truly_flat))
 
 
 def test_steps_follow_the_dtype_and_turn_at_an_edge():

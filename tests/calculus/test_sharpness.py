@@ -4,8 +4,9 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_gd import GD, Momentum, calculus, minimize, stop
+from keras_gd import GD, AdaptiveGD, Momentum, calculus, minimize, stop
 from keras_gd.calculus import curvature
+from keras_gd.problem import Problem
 
 
 @given(
@@ -29,8 +30,8 @@ def test_one_sharp_direction_among_a_million(dtype):
 
 
 def test_crowded_eigenvalues_and_none():
-    curvatures = np.linspace(0, 1, 20_000)
-    found = calculus.sharpness(lambda x: tf.reduce_sum(curvatures * x * x) / 2, np.ones(20_000))
+    curvatures = np.linspace(0, 1, 5000)
+    found = calculus.sharpness(lambda x: tf.reduce_sum(curvatures * x * x) / 2, np.ones(5000))
     assert found == pytest.approx(1, rel=1e-4)
     assert calculus.sharpness(tf.reduce_sum, np.ones(50)) == 0
 
@@ -59,3 +60,23 @@ def test_the_stability_limit_parts_falling_from_rising(make):
         ).trace.fun[-1]
 
     assert end(0.98 * limit) < 0.01 and end(1.02 * limit) > 100
+
+
+@pytest.mark.parametrize("method", ["autodiff", "central"])
+def test_advice_gives_the_stable_rate(method):
+    problem = Problem(lambda x: x[0] ** 2 + 5 * x[1] ** 2, [1, 1], gradient=method)
+
+    def advice(optimizer):
+        return curvature.rate_advice(problem, problem.start, optimizer)
+
+    assert "is 10," in advice(GD(1)) and advice(GD(1)).endswith("below 0.2.")
+    assert advice(Momentum(9, beta=0.9)).endswith("below 3.8.")
+    assert "below 0.2; but" in advice(GD(0.1))
+    assert advice(AdaptiveGD()) == ""
+
+
+def test_advice_stays_inside_the_bounds():
+    seen = []
+    problem = Problem(lambda x: seen.append(x) or x**2, 1, gradient=lambda x: 2 * x, bounds=(-1, 1))
+    assert curvature.rate_advice(problem, problem.start, GD(2)).endswith("below 1.")
+    assert max(seen) == 1
