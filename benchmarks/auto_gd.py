@@ -7,7 +7,7 @@ import functools
 import sys
 import time
 
-import timing  # noqa: F401  isort: skip
+import timing  # isort: skip
 import keras
 import numpy as np
 from tasks import TASKS
@@ -40,9 +40,8 @@ def sweep(task):
 
 
 if __name__ == "__main__":
-    print(
-        "| Task | Best Adam (rate) | `AutoGD` | `Adam()` | `ScheduleFreeAdamW()` | Time |\n|---|---|---|---|---|---|"
-    )
+    columns = "Task", "Best Adam (rate)", "`AutoGD`", "`Adam()`", "`ScheduleFreeAdamW()`", "Time"
+    timing.print_row(*columns, is_header=True)
     ratios, shares, diverged = [], [], 0
     for name, task in TASKS.items():
         if sys.argv[1:] and not any(part in name for part in sys.argv[1:]):
@@ -56,13 +55,10 @@ if __name__ == "__main__":
         ratios.append(losses.mean() / best)
         shares.append(seconds / sweep_seconds)
         diverged += (~(losses < 10 * best)).sum()
-        print(
-            f"| {name} | {best:.4g} ({rate:.1g}) | {ratios[-1]:.2f} | {others[0]:.2f} | {others[1]:.2f} | {shares[-1]:.2f} |",
-            flush=True,
+        timing.print_row(
+            name, f"{best:.4g} ({rate:.1g})", *(f"{x:.2f}" for x in (ratios[-1], *others, shares[-1]))
         )
-    print(
-        f"\nWithin {WITHIN}: {sum(ratio <= WITHIN for ratio in ratios)} of {len(ratios)} (target {TASKS_NEEDED} of 8)."
-    )
-    print(
-        f"Diverged runs: {diverged} (target 0). Largest share of the sweep's time: {max(shares):.2f} (target {TIME_SHARE})."
-    )
+    within = sum(ratio <= WITHIN for ratio in ratios)
+    print(f"\nWithin {WITHIN}: {within} of {len(ratios)} (target {TASKS_NEEDED} of 8).")
+    print(f"Diverged runs: {diverged} (target 0).")
+    print(f"Largest share of the sweep's time: {max(shares):.2f} (target {TIME_SHARE}).")

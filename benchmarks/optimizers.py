@@ -10,16 +10,8 @@ import timing  # isort: skip
 import keras
 import numpy as np
 import tensorflow as tf
+from peers import LARGE, PAIRS, SMALL
 
-from keras_gd import GD, AdaptiveGD, Momentum
-
-PAIRS = [
-    (lambda **o: keras.optimizers.SGD(0.01, **o), lambda **o: GD(0.01, **o)),
-    (lambda **o: keras.optimizers.SGD(0.01, momentum=0.9, **o), lambda **o: Momentum(0.1, **o)),
-    (keras.optimizers.Adam, AdaptiveGD),
-]
-SMALL = [shape for width in range(16, 66) for shape in [(width, 32), (32,), (32, width), (width,)]]
-LARGE = [(1024, 4096), (4096,), (4096, 1024), (1024,)] * 3
 tf.get_logger().setLevel("ERROR")
 rng = np.random.default_rng(0)
 
@@ -101,7 +93,4 @@ def options():
 
 
 if __name__ == "__main__":
-    timing.header()
-    for benchmark in eager, large, first, embedding, options:
-        if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            benchmark()
+    timing.run([eager, large, first, embedding, options], sys.argv[1:])

@@ -23,9 +23,8 @@ def in_turn(actions, rounds=15, warmup=2):
 def header():
     import keras
 
-    print(
-        f"{platform.machine()}, {os.cpu_count()} cores, Keras {keras.__version__} on {keras.backend.backend()}\n"
-    )
+    machine = f"{platform.machine()}, {os.cpu_count()} cores"
+    print(f"\n{machine}, Keras {keras.__version__} on {keras.backend.backend()}\n")
     print("| Work | Peer | Ours | Ratio | Target |\n|---|---|---|---|---|")
 
 
@@ -40,3 +39,17 @@ def report(work, pairs, target=None):
     shown = ", ".join(f"{ratio:.2f}" for ratio in ratios) + (f" (mean {mean:.2f})" if len(pairs) > 1 else "")
     verdict = "" if target is None else f"{target:.2g}: {'met' if mean >= target else 'MISSED'}"
     print(f"| {work} | {peers} ms | {ours} ms | {shown} | {verdict} |", flush=True)
+
+
+def run(benchmarks, names):
+    """Runs those that are named, or all."""
+    header()
+    for benchmark in benchmarks:
+        if not names or benchmark.__name__ in names:
+            benchmark()
+
+
+def print_row(*cells, is_header=False):
+    print(
+        "| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * is_header, flush=True
+    )

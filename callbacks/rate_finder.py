@@ -106,7 +106,8 @@ class _Sweep(Listener):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.session.steps == self._steps_before_epoch:
             raise ValueError(
-                f"The data ran out after {self.session.made} of the sweep's {self.updates} updates. Let it repeat, or lower `updates`."
+                f"The data ran out after {self.session.made} of the sweep's {self.updates} updates. "
+                "Let it repeat, or lower `updates`."
             )
         self._steps_before_epoch = self.session.steps
 

@@ -53,7 +53,7 @@ class Rollback(Listener):
         self.session.rate.may_cut = self.session.is_guarded = True
         self.rollbacks, self.messages = 0, []
         self._first = self._level = math.nan  # The first loss; the highest loss of the best window.
-        self._best_mean = math.inf
+        self._best_mean, self._good_loss, self._restored_at = math.inf, math.nan, -1
         self._good: Snapshot | None = None
         self.rolled_back()
 
@@ -78,14 +78,14 @@ class Rollback(Listener):
 
     def _judge(self, loss: float) -> None:
         if math.isnan(self._first) and math.isfinite(loss):
-            self._first = self._level = loss
+            self._first = self._level = self._good_loss = loss
         allowance = max((MANY_TIMES - 1) * abs(self._level), LOST_GAIN * (self._first - self._level))
         if not math.isfinite(loss) or loss > self._level + allowance:
             self._roll_back(f"The loss reached {loss:.4g}")
             return
         # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
         if self._candidate and loss <= self._level:
-            self._good = self._candidate
+            self._good, self._good_loss = self._candidate, loss
         self._candidate = None
         self._window.append(loss)
 
@@ -96,6 +96,8 @@ class Rollback(Listener):
             self._close_window()
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
+        if self._restored_at == self.session.steps and "loss" in logs:
+            logs["loss"] = self._good_loss  # No step has run since.
         if self._window:
             self._close_window()
 
@@ -118,16 +120,15 @@ class Rollback(Listener):
         event += f" after {session.made} updates."
         self._restore()
         session.roll_back()
+        self._restored_at = session.steps
         if self.rollbacks < self.retries:
             self.rollbacks += 1
             session.cut_rate(self.factor)
-            self._report(
-                f"{event} Back at update {session.updates}, rate times {self.factor:g} (retry {self.rollbacks} of {self.retries})."
-            )
+            retry = f"retry {self.rollbacks} of {self.retries}"
+            self._report(f"{event} Back at update {session.updates}, rate times {self.factor:g} ({retry}).")
         else:
-            self._report(
-                f"{event} No retries are left; the model is at its last good state. Try a smaller learning rate or clipping, and check the data for NaN."
-            )
+            advice = "Try a smaller learning rate or clipping, and check the data for NaN."
+            self._report(f"{event} No retries are left; the model is at its last good state. {advice}")
             session.failure = self.messages[-1]
             session.stop()
 

@@ -40,6 +40,7 @@ class Schedule(Listener):
 
     def begin(self) -> None:
         self.session.rate.follow(self._rate, replaces=callable(self.schedule))
+        schedule: Callable[[Any], Any]
         if isinstance(self.schedule, str):
             schedule, self._ramp = NamedSchedule(self.schedule, 1.0, max(1, self._length()), self.warmup), 0
         else:

@@ -123,7 +123,7 @@ class StopWhen(RuleCallback):
         if reason := self._default.check(f, self._progress.first_losses[0] if is_loss else None):
             reason = f"Watching {self.watched.name}, {reason}"
             if self._default.is_stuck:
-                advice = "Try a larger learning rate, and look at the layers with `GradientNorms`."
+                advice = "Try a larger learning rate, and look at the layers with `GradientNorms`"
                 self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
             self._stop(Status.CONVERGED, reason)
 
@@ -153,9 +153,8 @@ class StopWhen(RuleCallback):
             self._best.restore()
             self._best = None
         if self._ending:
-            self.say(
-                f"{self.status} after {self.stopped_at} {'epochs' if self.every == 'epoch' else 'updates'}. {self.message}"
-            )
+            unit = "epochs" if self.every == "epoch" else "updates"
+            self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
 
     def _other_ending(self, epochs: int) -> tuple[Status, str]:
         if self.session.model.stop_training:

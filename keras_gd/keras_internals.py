@@ -1,7 +1,7 @@
 """Every use of Keras's private names, so that a Keras release can break this file at most."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -131,10 +131,24 @@ class FitCall(NamedTuple):
 
 
 def running_fit() -> FitCall | None:
-    """What `fit` does not tell its callbacks, from its frame; None under a loop other than Keras's."""
+    """What `fit` does not tell its callbacks; None under a loop other than Keras's."""
+    local = _locals_of("fit")
+    return local and FitCall(local["validation_data"] is not None, local["callbacks"].callbacks)
+
+
+def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[[Array], Array]) -> None:
+    """Keras's loss scaling looks for an overflow on replica 0 only. If it is building `optimizer`, this
+    makes it look on all."""
+    scaler = (_locals_of("build", module="keras.src.optimizers.loss_scale") or {}).get("self")
+    if scaler is not None and scaler.inner_optimizer is optimizer:
+        check = scaler.check_finite
+        vars(scaler)["check_finite"] = lambda gradients: on_all_replicas(check(gradients))
+
+
+def _locals_of(function: str, module: str = "keras.") -> Any:
+    """Of the nearest such function of Keras's that is running, or None."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "fit" and frame.f_globals["__name__"].startswith("keras."):
-            local = frame.f_locals
-            return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks)
+        if frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith(module):
+            return frame.f_locals
     return None

@@ -1,6 +1,8 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("MPLBACKEND", "agg")
 
 import hypothesis
 import keras
@@ -12,6 +14,12 @@ hypothesis.settings.load_profile("quick")
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 # These folders need TensorFlow as Keras's backend. All other tests run on every backend.
 collect_ignore = [] if ON_TENSORFLOW else ["tensorflow_only", "solver", "calculus", "plots"]
+
+if ON_TENSORFLOW:
+    import tensorflow as tf
+
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
 @pytest.fixture(autouse=True)

@@ -45,6 +45,23 @@ class AdaptiveGD(Reference):
         return -self.rates * self.m / (1 - beta**self.t)
 
 
+class AutoGD(Reference):
+    """Prodigy's Adam form, as published: each gradient is weighted by d."""
+
+    d, r, s = 1e-6, 0.0, 0.0
+
+    def move(self, g):
+        rho, beta, d = 0.999, 0.9, self.d
+        gamma = self.rate * np.sqrt(1 - rho**self.t) / (1 - beta**self.t)
+        self.start = self.w if self.t == 1 else self.start
+        self.m = beta * self.m + (1 - beta) * d * g
+        self.v = rho * self.v + (1 - rho) * d**2 * abs(g) ** 2
+        self.r = np.sqrt(rho) * self.r + gamma * d**2 * np.vdot(g, self.start - self.w).real
+        self.s = np.sqrt(rho) * self.s + gamma * d**2 * g
+        self.d = max(d, self.r / np.abs(self.s).sum())
+        return -gamma * d * self.m / np.sqrt(self.v)
+
+
 RULES = {
     "gd": ("GD", {}),
     "momentum": ("Momentum", {"beta": 0.8}),

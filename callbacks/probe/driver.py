@@ -46,6 +46,10 @@ class Driver:
     def abandon(self) -> None:
         """Leaves the model whole after an exception."""
 
+    def release(self) -> None:
+        """Lets go of the data. Freeing a `tf.data` iterator blocks for about as long as it has lived."""
+        self._batches = iter(())
+
     def attach(self) -> None:
         """Makes the model's variables current, to be read or assigned."""
 
@@ -88,6 +92,7 @@ class Driver:
     def _traced(self, detail: Detail, steered: bool) -> Traced:
         cache = self._cache()
         if (detail, steered) not in cache:
+            self.attach()  # Keras reads their shardings.
             step = ProbedStep(self.model, detail, steered, self._export)
             cache[detail, steered] = Traced(step, self._function(step.train_step, steps_per_execution=1))
         return cache[detail, steered]

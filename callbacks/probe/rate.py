@@ -20,7 +20,7 @@ class Rate:
         self._cuts = 1.0
 
     def follow(self, schedule: Callable[[int], float], replaces: bool) -> None:
-        """`schedule(n)` is for the update n after those heard. It replaces the optimizer's rate or scales it."""
+        """`schedule(n)` replaces or scales the optimizer's rate, n updates after those heard."""
         if self._schedule is not None:
             raise ValueError("A `fit` takes one `Schedule`. Received two.")
         self._schedule, self._replaces = schedule, replaces

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from keras_gd.callbacks.probe.listener import Listener
 
 MOST_UNHEARD = 32  # Steps whose rows may wait on the device.
-SAMPLE_BATCHES = 8
+SAMPLE_BATCHES, SAMPLE_SIZE = 8, 256
 
 _sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
 
@@ -54,7 +54,7 @@ class Session:
         self._optimizer = model.optimizer
         self._history = getattr(model, "history", None)
         self._unheard: list[Output] = []
-        self._unheard_steps = 0
+        self._unheard_steps, self._samples, self._has_stale_metrics = 0, 0.0, False
         self._pace = 1  # The most `apply` calls that one step has made.
         self.may_skip = internals.inner(model.optimizer) is not model.optimizer
         self._count_anew()
@@ -107,7 +107,7 @@ class Session:
         self._rollbacks += 1
         self._unheard.clear()
         self._count_anew()
-        self.model.reset_metrics()
+        self._has_stale_metrics = True  # Reset at the next step: an epoch that ends first would log zeros.
         for listener in self.listeners:
             listener.rolled_back()
 
@@ -137,6 +137,8 @@ class Session:
             except BaseException:
                 self.driver.abandon()
                 raise
+            finally:
+                self.driver.release()
             return self.driver.end()
 
         vars(train_function).update(session=self, own=own)
@@ -161,12 +163,17 @@ class Session:
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, none of them past an update that is due, and returns how many."""
-        batch = None
-        if is_sample := len(self.sample) < SAMPLE_BATCHES:
-            batch = self.driver.next_batch()
+        is_sample = len(self.sample) < SAMPLE_BATCHES and self._samples < SAMPLE_SIZE
+        is_single = is_sample or self._has_stale_metrics
+        batch = self.driver.next_batch() if is_single else None
+        if is_sample:
             self.sample.append(self.driver.whole(batch))
             for listener in self.listeners if not self.steps else []:
                 listener.before_first_step()
+        if self._has_stale_metrics:
+            self.driver.attach()
+            self.model.reset_metrics()
+            self._has_stale_metrics = False
         dues = [listener.due() - self.made for listener in self.listeners]
 
         def detail(step: int) -> Detail:
@@ -178,7 +185,7 @@ class Session:
         # The schedule cannot look ahead while it is open whether a step is an update.
         is_blind = self.rate.is_steered and self.may_skip
         count, wanted, due = 1, detail(1), min(dues)
-        if most > 1 and not is_sample and not is_blind and self.driver.can_loop():
+        if most > 1 and not is_single and not is_blind and self.driver.can_loop():
             while count < most and self._updates_after(count) < due and detail(count + 1) == wanted:
                 count += 1
         steerings = None
@@ -190,7 +197,7 @@ class Session:
             if not count:
                 raise StopIteration
         else:
-            batch = batch if is_sample else self.driver.next_batch()
+            batch = batch if is_single else self.driver.next_batch()
             output = self.driver.step(wanted, batch, None if steerings is None else steerings[0])
         self._unheard.append(output)
         self._unheard_steps += count
@@ -217,7 +224,7 @@ class Session:
         if applied and all(one.optimizer is not self._optimizer for one in applied):
             if self.rate.is_steered or self.rate.may_cut:
                 raise ValueError(
-                    "A callback can only change the rate of `model.optimizer`, which `train_step` does not use."
+                    "Callbacks can only set the rate of `model.optimizer`, which `train_step` does not use."
                 )
             self._optimizer = applied[0].optimizer
             self._count_anew()
@@ -226,6 +233,7 @@ class Session:
         calls = sum(one.calls for one in own) if applied else 1  # A step without an optimizer is an update.
         before, self.applies_no_optimizer = self.updates, not applied
         self._calls += calls
+        self._samples += samples
         self._pace, self.may_skip = max(self._pace, calls), self.may_skip or calls != self._pace
         self.made += self.updates - before
         if own and self.updates > before:

@@ -15,7 +15,7 @@ from keras_gd.backends.base import entries
 from keras_gd.callbacks.probe.row import Applied, Detail, Norms
 
 xp = backend.xp
-VECTOR = "keras_gd_probe"  # Its key in the step's logs.
+VECTOR = "keras_gd_probe"  # Its key in the logs. It has a batch axis, which several workers average over.
 IS_STATELESS = keras.backend.backend() == "jax"
 
 Patch = tuple[Any, str, Any]
@@ -24,10 +24,11 @@ Patch = tuple[Any, str, Any]
 @contextlib.contextmanager
 def patched(patches: list[Patch]) -> Iterator[None]:
     """Shadows objects' attributes, unseen by Keras's tracking, and puts back what was there."""
+    before: list[tuple[Any, str, bool, Any]]
     before = [(vars(owner), name, name in vars(owner), vars(owner).get(name)) for owner, name, _ in patches]
     try:
         for owner, name, value in patches:
-            vars(owner)[name] = value
+            owner.__dict__[name] = value
         yield
     finally:
         for attributes, name, was_there, value in before:
@@ -106,7 +107,7 @@ class ProbedStep:
         parts += [section.fetch() for section in self._replica.sections]
         self.layout = [(section.optimizer, section.variables) for section in self._replica.sections]
         self._replica.loss = self._replica.sections = None
-        logs = {**logs, VECTOR: xp.concatenate(parts)}
+        logs = {**logs, VECTOR: xp.stack([xp.concatenate(parts)])}
         return (logs, result[1]) if state else logs
 
     def decode(self, vector: list[float], layout: Any) -> tuple[float | None, float, list[Applied]]:
@@ -193,7 +194,7 @@ class ProbedStep:
 
 
 def _gradient_norms(optimizer: keras.Optimizer, grads: list[Any], variables: list[Variable]) -> Array:
-    """Of the gradient that the update uses: summed over replicas, unscaled and accumulated, but not clipped."""
+    """Of the update's gradient: summed over replicas, unscaled and accumulated, but not clipped."""
     gradients = list(map(backend.gradient_for, backend.sum_over_replicas(grads), variables))
     scale = backend.tensor(optimizer.scale_loss(1.0), backend.widest)
     batches = internals.inner(optimizer).gradient_accumulation_steps

@@ -63,7 +63,7 @@ class TensorFlowDriver(Driver):
         return Output(step, step.layout, vectors)
 
     def _export(self, tensor: Array) -> Callable[[], Array]:
-        """A tensor cannot leave a `tf.cond` that a custom step put around `apply`, but a variable's value can."""
+        """A custom step may put `apply` in a `tf.cond`, which a tensor can leave only through a variable."""
         if tf.executing_eagerly() or not getattr(tensor.graph, "is_control_flow_graph", False):
             return lambda: tensor
         with tf.init_scope():
@@ -96,7 +96,7 @@ def _loop(
         def train() -> Any:
             batch = optional.get_value()
             new_logs = dict(function([batch if steerings is None else (batch, steerings[made])]))
-            new_vectors = vectors.write(made, new_logs.pop(VECTOR))
+            new_vectors = vectors.write(made, new_logs.pop(VECTOR)[0])
             return made + 1, True, new_logs, new_vectors
 
         return tf.cond(optional.has_value(), train, lambda: (made, False, logs, vectors))

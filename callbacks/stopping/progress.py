@@ -52,10 +52,11 @@ class Progress:
 
     def is_on_plateau(self) -> bool:
         """Whether training has not taken off yet."""
-        skill = self.skill()
-        if skill is not None:
-            return skill < CHANCE
         trend = self._session.trend
+        if trend.count and trend.rose():
+            return False
+        if (skill := self.skill()) is not None:
+            return skill < CHANCE
         return not (trend.count and trend.fell(0.2, self.first_losses)) and not self.fell_unseen()
 
     def skill(self) -> float | None:

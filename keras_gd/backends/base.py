@@ -97,6 +97,9 @@ class Backend:
     def scatter(self, cell: Cell, ids: Array, values: Array) -> None:
         raise NotImplementedError
 
+    def on_all_replicas(self, condition: Array) -> Array:
+        return condition
+
     def sum_over_replicas(self, gradients: list[Any]) -> list[Any]:
         return gradients
 

@@ -1,4 +1,4 @@
-"""A rate that is found while training: Prodigy (Mishchenko and Defazio, 2024), with Adam's bias correction."""
+"""A rate found while training: Prodigy (Mishchenko and Defazio, 2024), with Adam's bias correction."""
 
 import dataclasses
 import math

@@ -71,6 +71,7 @@ class RuleOptimizer(internals.OpenOptimizer):
             return
         variables = checks.variables(variables)
         super().build(variables)
+        internals.extend_overflow_check(self, backend.on_all_replicas)
         workings = self._workings
         workings.shared = [self._add((), backend.widest, name) for name in self.rule.shared]
         workings.targets = [self._new_target(index, variable) for index, variable in enumerate(variables)]
@@ -181,7 +182,8 @@ class RuleOptimizer(internals.OpenOptimizer):
         if not backend.is_tracing():
             arguments.non_negative("learning_rate", float(rate))
         valid = (rate >= 0) & backend.xp.isfinite(rate)
-        return backend.require(valid, "`learning_rate` must be a finite number, 0 or more. Received:", rate)
+        rate = backend.require(valid, "`learning_rate` must be a finite number, 0 or more. Received:", rate)
+        return backend.xp.where(valid, rate, 0.0)  # Where a trace cannot fail, a bad rate moves nothing.
 
     @backend.as_written
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:

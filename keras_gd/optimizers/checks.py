@@ -108,7 +108,8 @@ def fit(gradients: list[Any], given: list[Variable], targets: Sequence[Target | 
         shape = backend.shape(gradient)
         if shape != target.shape and not _may_be(shape, target.shape):
             raise ValueError(
-                f"The gradient of {variable_name(variable)!r} must have its shape, {target.shape}. Received: {shape}"
+                f"The gradient of {variable_name(variable)!r} must have its shape, {target.shape}. "
+                f"Received: {shape}"
             )
         dtype = str(getattr(gradient.dtype, "name", gradient.dtype))
         if "complex" in dtype and "complex" not in target.dtype:

@@ -46,7 +46,7 @@ def new_values(
     mask: Array | None = None,
     constraint: Callable[[Array], Array] | None = None,
 ) -> tuple[State, State]:
-    """The next values of a target's `cells`, and the rule's sums. Only where `mask` is true do they change."""
+    """The next values of a target's `cells`, and the rule's sums. They change only where `mask` is true."""
     stored, dtype = xp.dtype(values[0]), xp.dtype(g)
     w, state = xp.cast(values[0], dtype), values[1 : 1 + len(rule.slots)]
     if stored != dtype:

@@ -41,7 +41,7 @@ class LossTrend:
         return float(self.recent().mean())
 
     def fell(self, share: float = REAL_FALL, head: list[float] | None = None) -> bool:
-        """Whether the loss is below its start, or another `head`, by that share and by more than its noise."""
+        """Whether the loss is below its start, or another `head`, by that share and beyond its noise."""
         recent = self.recent()
         if len(recent) < 4 and (self.period or 0) > len(recent):
             share = max(share, 0.5)  # Too few batches to tell their noise.

@@ -1,5 +1,4 @@
 import keras
-import matplotlib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,7 +7,6 @@ from keras_gd import GD, AdaptiveGD, find_learning_rate
 from keras_gd.callbacks import rate_finder
 from tests.models import parabola
 
-matplotlib.use("agg")
 X = np.random.default_rng(0).normal(size=(640, 3)).astype("float32")
 
 

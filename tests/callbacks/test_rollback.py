@@ -11,7 +11,7 @@ from tests.models import fit_ones, fit_rows, iterations, parabola, regression, w
 def test_an_explosion_is_undone_and_the_run_goes_on_at_half_the_rate(capsys):
     model, guard = parabola(GD(1.5)), Rollback()
     losses = fit_ones(model, guard, epochs=6, verbose=2)["loss"]
-    assert losses[:2] + losses[3:] == [1, 4, 1, 0.25, 0.0625]  # The third loss, 16, was the blow-up.
+    assert losses == [1, 4, 1, 1, 0.25, 0.0625]  # The third epoch blew up, to 16, and ended at the start.
     assert (guard.rollbacks, iterations(model), weight(model)) == (1, 3, -0.125)
     assert "Rollback: The loss reached 16" in capsys.readouterr().out
 

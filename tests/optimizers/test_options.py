@@ -99,6 +99,7 @@ def test_an_average_of_no_updates_leaves_the_weights():
     assert w.numpy() == 5
 
 
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="Keras's scaler needs `fit` on JAX")
 def test_dynamic_loss_scaling_skips_an_overflow():
     scaler = keras.optimizers.LossScaleOptimizer(Momentum(1, beta=0.5), initial_scale=4.0)
     gradients = [[keras.ops.convert_to_tensor([g])] for g in (4.0, np.inf, 2.0)]

@@ -32,6 +32,13 @@ def _replicas() -> Any:
     )
 
 
+def _has_no_handle(cell: Cell) -> bool:
+    """Outside `strategy.run`, a mirrored variable stands for all its copies."""
+    return isinstance(cell, tf.distribute.DistributedValues) and (
+        not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context()
+    )
+
+
 class TensorFlowBackend(Backend):
     xp = xp
     widest = "float64"
@@ -48,11 +55,13 @@ class TensorFlowBackend(Backend):
         return cell
 
     def read(self, cell: Cell) -> Array:
+        if _has_no_handle(cell):
+            return cell.read_value()
         return tf.raw_ops.ReadVariableOp(resource=cell.handle, dtype=cell.dtype)
 
     def write(self, cell: Cell, value: Array) -> None:
-        if isinstance(cell, tf.distribute.DistributedValues) and _replicas() is None:
-            cell.assign(value)  # Outside `strategy.run`, every copy.
+        if _has_no_handle(cell):
+            cell.assign(value)
         else:
             tf.raw_ops.AssignVariableOp(resource=cell.handle, value=value)
 
@@ -91,6 +100,9 @@ class TensorFlowBackend(Backend):
         return tf.control_dependencies([tf.group(checked)]) if checked else contextlib.nullcontext()
 
     def require(self, condition: Array, message: str, value: Array) -> Array:
+        # XLA ignores assertions, and on a GPU one would stall every update for a copy to the host.
+        if tf.__internal__.get_enclosing_xla_context() or tf.config.list_logical_devices("GPU"):
+            return value
         with tf.control_dependencies([tf.debugging.Assert(condition, [message, value])]):
             return tf.ensure_shape(value, ())
 
@@ -123,6 +135,9 @@ class TensorFlowBackend(Backend):
 
     def scatter(self, cell: Cell, ids: Array, values: Array) -> None:
         self.write(cell, tf.tensor_scatter_nd_update(self.read(cell), ids[:, None], values))
+
+    def on_all_replicas(self, condition: Array) -> Array:
+        return self.sum_over_replicas([tf.cast(~condition, tf.float32)])[0] == 0
 
     def sum_over_replicas(self, gradients: list[Any]) -> list[Any]:
         replicas = _replicas()

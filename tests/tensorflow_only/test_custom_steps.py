@@ -1,0 +1,111 @@
+"""The callbacks around users' own `train_step`, and sparse gradients."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from keras_gd import GD, AutoGD, Momentum, stop
+from keras_gd.callbacks import GradientNorms, Rollback, Schedule, StopWhen
+from tests.models import fit_ones, fit_rows
+
+
+class Custom(keras.Model):
+    """The loss is x·w², logged by a tracker of its own."""
+
+    def __init__(self):
+        super().__init__(name="custom")
+        self.w = self.add_weight(shape=(), initializer="ones", name="w")
+        self.tracker = keras.metrics.Mean(name="loss")
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(data[0]) * self.w**2
+        self.update(tape.gradient(loss, [self.w]), data[0])
+        return self.report(loss)
+
+    def update(self, gradients, x):
+        self.optimizer.apply_gradients(zip(gradients, [self.w], strict=True))
+
+    def report(self, loss):
+        self.tracker.update_state(loss)
+        return {"loss": self.tracker.result()}
+
+
+class Untracked(Custom):
+    def report(self, loss):
+        return {"loss": loss, "other": loss}
+
+
+class Conditional(Custom):
+    def update(self, gradients, x):
+        tf.cond(x[0, 0] > 0, lambda: self.optimizer.apply(gradients, [self.w]), lambda: None)
+
+
+class TwoPlayers(keras.Model):
+    def __init__(self):
+        super().__init__(name="game")
+        self.a, self.b = (self.add_weight(shape=(), initializer="ones", name=name) for name in "ab")
+        self.first, self.second = GD(0.25), keras.optimizers.SGD(0.25)
+
+    def train_step(self, data):
+        self.first.apply([3 * self.a], [self.a])
+        self.second.apply([4 * self.b], [self.b])
+        return {"a_loss": self.a * 1}
+
+
+@pytest.mark.parametrize("kind", [Custom, Untracked, Conditional])
+@pytest.mark.parametrize("mode", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=str)
+def test_a_custom_step(kind, mode):
+    model, norms, done = kind(), GradientNorms(every=1), StopWhen(stop.absolute_f(0.05), every=1)
+    model.compile(keras.optimizers.SGD(), **mode)
+    fit_ones(model, norms, done, Schedule(lambda t: 0.25), Rollback(), batches=9)
+    assert_allclose(norms.history["gradient_norm/custom/w"], [2, 1, 0.5, 0.25])
+    assert (done.status, done.stopped_at) == ("converged", 4)
+
+
+def test_a_step_that_only_sometimes_updates():
+    model, norms = Conditional(), GradientNorms(every=2)
+    model.compile(Momentum(0.25, beta=0))
+    fit_rows(model, [1, -1, 1, -1, -1, 1, 1], norms)
+    assert (norms.history["step"], norms.history["gradient_norm/global"]) == ([1, 2, 4], [2, 1, 0.25])
+
+
+def test_a_step_with_optimizers_of_its_own():
+    model, norms, done = (
+        TwoPlayers(),
+        GradientNorms(),
+        StopWhen(stop.absolute_f(1e-3), every=1, monitor="a_loss"),
+    )
+    model.compile()
+    fit_ones(model, norms, done, batches=9)
+    assert norms.history["gradient_norm/global"] == [5]
+    assert (done.status, done.stopped_at) == ("converged", 6)
+    with pytest.raises(ValueError, match=r"`model\.optimizer`"):
+        fit_ones(model, Schedule("cosine"))
+
+
+@pytest.mark.parametrize("kind", [lambda: Momentum(lazy=True), AutoGD, keras.optimizers.Adam])
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_one_id_twice_has_norm_two(kind, jit_compile):
+    model, norms = keras.Sequential([keras.layers.Embedding(2**17, 1)]), GradientNorms()
+    model.compile(kind(), lambda y, y_pred: keras.ops.sum(y_pred, axis=(1, 2)), jit_compile=jit_compile)
+    model.fit(np.array([[3, 3]]), np.zeros(1), callbacks=[norms], verbose=0)
+    assert norms.history["gradient_norm/global"] == [2]
+
+
+def test_a_second_fit_traces_nothing_anew():
+    traces = []
+
+    class Counting(Custom):
+        def report(self, loss):
+            traces.append(1)
+            return super().report(loss)
+
+    model = Counting()
+    model.compile(GD())
+    fit_ones(model, GradientNorms(), StopWhen(), Schedule("cosine"), batches=3)
+    count = len(traces)
+    fit_ones(model, GradientNorms(), StopWhen(), Schedule("linear"), batches=3)
+    assert len(traces) == count
