@@ -12,8 +12,8 @@ from keras_gd.arrays import Array
 from keras_gd.problem.layout import Layout
 
 _REQUIREMENT = (
-    "a (lower, upper) pair for each number of x, one pair for all, pairs in the structure of x, "
-    "or SciPy's `Bounds`; None means no bound"
+    "a (lower, upper) pair for each number of x, one pair for all, SciPy's `Bounds`, or pairs in the "
+    "structure of x, as a dict needs; None means no bound"
 )
 
 
@@ -96,6 +96,8 @@ def _by_leaf(bounds: Any, layout: Layout) -> Iterator[Box]:
     )
     if is_flat and not is_one_leaf:
         lower, upper = pair(bounds, (layout.size,))
+        if not layout.has_order and ((lower != lower[0]).any() or (upper != upper[0]).any()):
+            raise KeyError
         yield from (Box(lower[place], upper[place]) for place in layout.slices)
         return
     for bound, leaf in zip(_along(layout.structure, bounds), layout.leaves, strict=True):

@@ -34,7 +34,7 @@ class Differences:
         """A small coordinate may be small by nature, or only near 0. The distance over which f changes by
         its own size tells which."""
         sizes = np.ones(len(x))
-        for j in np.flatnonzero((x != 0) & (abs(x) < 1)):
+        for j in np.flatnonzero((x != 0) & (abs(x) < 1)).tolist():
             move, change = self._sample(x, value, j, 0.01 * float(x[j]))
             if change and math.isfinite(change):
                 sizes[j] = min(1.0, max(abs(x[j]), abs(move * value / change)))

@@ -48,6 +48,11 @@ class Layout:
         self.dtypes = {real_dtype(leaf.dtype) for leaf in leaves}
         self.dtype = "float64" if "float64" in self.dtypes else "float32"  # Of the flat vector.
 
+    @property
+    def has_order(self) -> bool:
+        """Whether a user can tell the order of the numbers. Few would guess that a dict's keys are sorted."""
+        return not _holds_dict(self.structure)
+
     def with_width(self, dtype: str) -> "Layout":
         """The same arrays in single or double precision."""
         leaves = [dataclasses.replace(leaf, dtype=_OF_WIDTH[dtype][leaf.is_complex]) for leaf in self.leaves]
@@ -91,6 +96,12 @@ class Layout:
             part = tf.cast(part, real_dtype(leaf.dtype))
             tensors.append(_shaped(tf.complex(*tf.split(part, 2)) if leaf.is_complex else part, leaf.shape))
         return tensors
+
+
+def _holds_dict(node: Any) -> bool:
+    if isinstance(node, dict):
+        return len(node) > 1 or _holds_dict(list(node.values()))
+    return isinstance(node, list | tuple) and any(map(_holds_dict, node))
 
 
 def _shaped(tensor: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:

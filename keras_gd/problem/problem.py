@@ -163,7 +163,7 @@ def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
         if [_squeezed(array.shape) for array in arrays] == list(map(_squeezed, shapes)):
             return layout.join(arrays)
         is_a_row = all(array.size == 1 for array in arrays) or [array.ndim for array in arrays] == [1]
-        if is_a_row and sum(array.size for array in arrays) == layout.size:
+        if is_a_row and layout.has_order and sum(array.size for array in arrays) == layout.size:
             return np.concatenate([array.ravel() for array in arrays], dtype=layout.dtype)
     raise ValueError(
         f"`gradient` must return numbers in x's structure and shapes, {shapes}. It returned {given!r}"

@@ -23,7 +23,7 @@ _programs: graphs.Recent[Callable[..., Any]] = graphs.Recent(16)
 class Chunk(NamedTuple):
     run: Run
     ticks: Array
-    lowest: Array  # Of f, before the last tick.
+    lowest: Array  # Of the finite values of f.
     rows: Any  # If a path is kept, for each tick: the iteration, f, the gradient's norm, and x.
 
 
@@ -36,7 +36,7 @@ class Compiled:
 
     def __init__(self, loop: Loop, run: Run, rows: int, ticks: int) -> None:
         values: list[Array] = []
-        layout = _described((dataclasses.replace(loop, xp=SYMBOLIC)), values)
+        layout = _described(dataclasses.replace(loop, xp=SYMBOLIC), values)
         self._settings = [tf.convert_to_tensor(value) for value in values]
         self._run, self._tensors = run, _as_tensors(run)
         self._rows, self._ticks = rows, ticks
@@ -48,15 +48,15 @@ class Compiled:
     def _traced(self, layout: Any) -> Callable[..., Any]:
         rows = self._rows
 
-        def program(settings: list[tf.Tensor], run: Run, ticks: tf.Tensor, limits: tf.Tensor) -> Chunk:
-            return _chunk(_rebuilt(layout, iter(settings)), run, ticks, limits[0], limits[1], rows)
+        def program(settings: list[tf.Tensor], run: Run, limits: tf.Tensor) -> Chunk:
+            return _chunk(_rebuilt(layout, iter(settings)), run, limits[0], limits[1], limits[2], rows)
 
-        inputs = self._settings, self._tensors, tf.constant(0), tf.zeros(2, tf.float64)
+        inputs = self._settings, self._tensors, tf.zeros(3, tf.float64)
         specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
         return tf.function(program, autograph=False, jit_compile=True).get_concrete_function(*specs)
 
     def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
-        return self._program(self._settings, run, tf.constant(ticks), tf.constant(np.array([floor, ceiling])))
+        return self._program(self._settings, run, tf.constant(np.array([ticks, floor, ceiling], float)))
 
     def advance(self, run: Run, most: float, floor: float, ceiling: float) -> Chunk:
         """Up to `most` ticks, for as long as no rule holds and f stays between `floor` and `ceiling`."""
@@ -81,24 +81,29 @@ class Compiled:
         return point if point.f < known.f else known
 
 
-def _chunk(loop: Loop, run: Run, ticks: tf.Tensor, floor: tf.Tensor, ceiling: tf.Tensor, rows: int) -> Chunk:
-    xp = loop.xp
+def _chunk(loop: Loop, run: Run, most: tf.Tensor, floor: tf.Tensor, ceiling: tf.Tensor, rows: int) -> Chunk:
+    xp, rejects = loop.xp, loop.method.reads_f
+
+    def ticks(chunk: Chunk) -> tf.Tensor:
+        """Each scalar in the loop is one more kernel, so updates double as ticks if they can."""
+        return chunk.ticks if rejects else chunk.run.record.iteration - run.record.iteration
 
     def goes_on(chunk: Chunk) -> tf.Tensor:
-        f = chunk.run.point.f
-        return (
-            (chunk.ticks < ticks) & (f > floor) & (f <= ceiling) & ~(chunk.run.stuck | loop.holds(chunk.run))
-        )
+        f, has_ended = chunk.run.point.f, chunk.run.stuck | loop.holds(chunk.run)
+        return (ticks(chunk) < most) & (f > floor) & (f <= ceiling) & ~has_ended
 
     def step(chunk: Chunk) -> tuple[Chunk]:
         new, path = like(chunk.run, loop.tick(chunk.run)), chunk.rows
+        x, f, _ = new.point
         if rows:
-            scalars = [new.record.iteration, new.point.f, xp.norm(loop.space.free_gradient(xp, new.point))]
-            path = xp.with_row(path, chunk.ticks, tf.concat([scalars, xp.cast(new.point.x, "float64")], 0))
-        return (Chunk(new, chunk.ticks + 1, tf.minimum(chunk.lowest, chunk.run.point.f), path),)
+            scalars = [new.record.iteration, f, xp.norm(loop.space.free_gradient(xp, new.point))]
+            path = xp.with_row(path, ticks(chunk), tf.concat([scalars, xp.cast(x, "float64")], 0))
+        lowest = xp.where((f < chunk.lowest) & (f > -math.inf), f, chunk.lowest)
+        return (Chunk(new, chunk.ticks + 1 if rejects else chunk.ticks, lowest, path),)
 
     path = tf.zeros([rows, 3 + run.point.x.shape[0]], tf.float64) if rows else ()
-    return tf.while_loop(goes_on, step, (Chunk(run, tf.constant(0), run.point.f, path),))[0]
+    (last,) = tf.while_loop(goes_on, step, (Chunk(run, tf.constant(0, tf.float64), run.point.f, path),))
+    return last._replace(ticks=tf.cast(ticks(last), tf.int32))
 
 
 def _as_tensors(tree: Any) -> Any:

@@ -64,8 +64,16 @@ class Descent(Method):
             is_over = is_over | ((leg.steps >= LEG) & (leg.is_scaled | (point.x.shape[-1] <= FEW)))
         restart = functools.partial(_restart, xp, space)
         memory = xp.when(is_over, restart, memory._replace(leg=leg), accepted, point, trial)
-        has_run_away = accepted & xp.no(xp.dot(trial.x, trial.x) + xp.dot(trial.g, trial.g) < space.huge**2)
+        has_run_away = accepted & _runs_away(xp, space, point, trial)
         return Decision(accepted, (memory.idle_legs >= 2) | has_run_away, memory)
+
+
+def _runs_away(xp: Vectors, space: Space, point: Point, trial: Point) -> Array:
+    """Whether x is off to infinity, or into a pole."""
+    steepness, limit = xp.dot(trial.g, trial.g), space.huge * space.huge
+    return (xp.dot(trial.x, trial.x) >= limit) | (
+        (steepness >= limit) & (steepness > xp.dot(point.g, point.g))
+    )
 
 
 def _begin(xp: Vectors, space: Space, point: Point, history: Any, is_scaled: Array) -> Leg:
@@ -104,9 +112,7 @@ def _learn(
     rate = xp.where(is_convex, rate, leg.rate * leg.search.length)
     history, g = leg.history, space.free_gradient(xp, trial)
     if history:
-        history = xp.when(
-            is_convex, functools.partial(histories.with_pair, xp), history, step, change, curvature
-        )
+        history = histories.with_pair(xp, history, step, change, xp.where(is_convex, curvature, 0.0))
         direction = -histories.applied(xp, history, rate * leg.squared_units, g)
     else:
         direction = -rate * g

@@ -19,7 +19,7 @@ class History(NamedTuple):
     changes: Array
     curvatures: Array  # s·y
     inverse: Array  # Of R, transposed. A row that it gives no weight is forgotten.
-    count: Array  # type: ignore[assignment]
+    added: Array
 
 
 def empty(xp: Vectors, x: Array, pairs: int) -> History:
@@ -28,23 +28,21 @@ def empty(xp: Vectors, x: Array, pairs: int) -> History:
 
 
 def cleared(xp: Vectors, history: History) -> History:
-    return history._replace(inverse=xp.zeros_like(history.inverse), count=0.0)
+    return history._replace(inverse=xp.zeros_like(history.inverse), added=0.0)
 
 
 def with_pair(xp: Vectors, history: History, step: Array, change: Array, curvature: Array) -> History:
+    """In place of the oldest pair. One with a curvature of 0 gets no weight."""
     pairs = history.curvatures.shape[-1]
-    slot, rows = history.count % pairs, history.count + 1
+    slot, rows = history.added % pairs, history.added + 1
     is_slot = xp.cast(slot == np.arange(float(pairs)), "float64")
-    inverse = history.inverse * (1 - is_slot)[..., None, :]  # Drops the oldest pair.
-    overlaps = xp.times(history.steps, change, rows)
-    column = (is_slot - xp.combined(overlaps, inverse, rows)) / curvature
-    return History(
-        xp.with_row(history.steps, slot, step),
-        xp.with_row(history.changes, slot, change),
-        history.curvatures * (1 - is_slot) + curvature * is_slot,
-        xp.with_row(inverse, slot, column),
-        rows,
-    )
+    steps = xp.with_row(history.steps, slot, step)  # Written before it is read, so XLA makes no copy.
+    inverse = history.inverse * (1 - is_slot)[..., None, :]
+    weight = xp.where(curvature > 0, 1 / curvature, 0.0)
+    column = weight * (is_slot - xp.combined(xp.times(steps, change, rows), inverse, rows))
+    curvatures = history.curvatures * (1 - is_slot) + curvature * is_slot
+    changes = xp.with_row(history.changes, slot, change)
+    return History(steps, changes, curvatures, xp.with_row(inverse, slot, column), rows)
 
 
 def applied(xp: Vectors, history: History, diagonal: Array, g: Array) -> Array:

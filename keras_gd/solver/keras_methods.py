@@ -175,7 +175,10 @@ def _fresh_copy(optimizer: Any, rate: Any, problem: Problem, stand_ins: list[ker
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About saving a rate that is a lambda.
         config = optimizer.get_config()
-    copy = type(optimizer).from_config(config | {"learning_rate": rate, "loss_scale_factor": None})
+    # One name for all copies, or their graphs would differ and each be compiled anew.
+    copy = type(optimizer).from_config(
+        config | {"learning_rate": rate, "loss_scale_factor": None, "name": "copy"}
+    )
     # `exclude_from_weight_decay` is not part of the config.
     keys = getattr(optimizer, "_exclude_from_weight_decay", ())
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)

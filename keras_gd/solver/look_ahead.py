@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_gd import stop
 from keras_gd.arrays import Array
+from keras_gd.problem import Problem
 from keras_gd.solver.arrays import Vectors
 from keras_gd.solver.descent import LBFGS, Memory, sizes
 from keras_gd.solver.driver import Driver
@@ -28,6 +29,7 @@ class Finding(enum.IntEnum):
     LOWER_OFF_THE_GRADIENT = enum.auto()  # A saddle, a maximum, a kink or a plateau.
     EDGE = enum.auto()
     WRONG_GRADIENT = enum.auto()
+    NOISE = enum.auto()
     FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
@@ -37,6 +39,19 @@ class Look(NamedTuple):
     seen: Point
     finding: Array = 0
     evaluations: Array = 0.0
+
+
+class Doubts(NamedTuple):
+    """What cannot be taken on trust."""
+
+    values: bool  # f may be random.
+    gradient: bool
+
+
+def doubts_about(problem: Problem) -> Doubts:
+    if problem.traced is not None:
+        return Doubts(problem.traced.graph.is_random, False)
+    return Doubts(True, problem.method in ("autodiff", "function"))
 
 
 class _Scout(LBFGS):
@@ -59,10 +74,14 @@ def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Ar
     return xp.largest((other.x - point.x) / sizes(xp, point.x, origin))
 
 
+def _found(xp: Vectors, look: Look, condition: Array, finding: Finding) -> Look:
+    return look._replace(finding=xp.where(condition, int(finding), look.finding))
+
+
 class LookAhead:
     """Each test takes and returns a `Look`, and runs only for the starts where nothing was found yet."""
 
-    def __init__(self, loop: Loop, size: int, doubts_gradient: bool) -> None:
+    def __init__(self, loop: Loop, size: int, doubts: Doubts) -> None:
         scout = _Scout(50 if size <= 10_000 else 5)
         self.loop = dataclasses.replace(loop, method=scout, rule=stop.max_iterations(STEPS))
         self.xp, self.space = loop.xp, loop.space
@@ -70,6 +89,8 @@ class LookAhead:
         random = np.random.default_rng(0)
         self._pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
         self._tests = [
+            *([self._of_noise] if doubts.values else []),
+            *([self._of_the_gradient] if doubts.gradient else []),
             self._from_here,
             self._from_nearby,
             self._across,
@@ -77,8 +98,6 @@ class LookAhead:
             self._down_a_ramp,
             self._at_an_edge,
         ]
-        if doubts_gradient:
-            self._tests.insert(0, self._of_the_gradient)
         if isinstance(loop.method, LBFGS) and not loop.rule.needs:
             self._tests.remove(self._from_here)  # The run itself ended with just that.
 
@@ -113,6 +132,12 @@ class LookAhead:
         look = look._replace(evaluations=look.evaluations + course.evaluations - 1)
         return self._weighed(look, point, origin, course.best, finding)
 
+    def _of_noise(self, look: Look, point: Point, origin: Origin) -> Look:
+        """If f differs from itself by a clear gain, no comparison can confirm a minimum."""
+        look, again = self._probe(look, point.x)
+        least = clear_gain(self.xp, self.space, point, origin) + CLEAR_GAIN**2 * abs(origin.f - point.f)
+        return _found(self.xp, look, abs(again.f - point.f) > least, Finding.NOISE)
+
     def _from_here(self, look: Look, point: Point, origin: Origin) -> Look:
         return self._descended(look, point, origin, point, Finding.LOWER)
 
@@ -136,7 +161,7 @@ class LookAhead:
             look, probe = self._probe(look, x)
             look = self._weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
             is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
-        return look._replace(finding=xp.where(is_flat & self._can_move, int(Finding.FLAT), look.finding))
+        return _found(xp, look, is_flat & self._can_move, Finding.FLAT)
 
     def _off_a_plateau(self, look: Look, point: Point, origin: Origin) -> Look:
         """A coordinate that f does not feel has often run far into the tail of an exponential."""
@@ -189,7 +214,7 @@ class LookAhead:
                 x = xp.where(space.blocks(x, -point.g), point.x, x)
             look, probe = self._probe(look, x)
             is_inside = xp.isfinite(probe.f) & xp.isfinite(xp.largest(probe.g))
-            look = look._replace(finding=xp.where(is_inside, look.finding, int(Finding.EDGE)))
+            look = _found(xp, look, xp.no(is_inside), Finding.EDGE)
         return look
 
     def _of_the_gradient(self, look: Look, point: Point, origin: Origin) -> Look:
@@ -203,4 +228,4 @@ class LookAhead:
         is_wrong = abs(one.f - other.f - (first + second) / 2) > slack + self.space.eps * abs(
             origin.f - point.f
         )
-        return look._replace(finding=xp.where(is_wrong, int(Finding.WRONG_GRADIENT), look.finding))
+        return _found(xp, look, is_wrong, Finding.WRONG_GRADIENT)

@@ -150,7 +150,7 @@ def _together(problem: Problem, loop: Loop, evaluate: Any, rows: np.ndarray, bar
     for begin in range(0, len(rows), group):
         driver = _Counting(dataclasses.replace(loop, xp=MANY, evaluate=evaluate), bar)
         part = rows[begin : begin + group]
-        outcome = solve.solve(driver, solve.first_course(driver, part))
+        outcome = solve.solve(driver, solve.first_course(driver, part), problem)
         for index in range(len(part)):
             yield report.result(
                 problem, loop, MANY.row(outcome, index), f"vectorized, {len(part)} starts together"

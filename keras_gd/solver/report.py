@@ -22,10 +22,18 @@ _FLAT = (
     "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "
     "saturates or rounds there, try another start."
 )
-_WRONG_FUNCTION = "`gradient` does not match the values of f. Test it with `calculus.check_gradient`."
+_NOISE = (
+    "f differs from call to call, so no minimum can be confirmed. Fix its random numbers or turn dropout "
+    "off; or use `AdaptiveGD` with a decaying rate and `stop.max_iterations`."
+)
+_FIXED_OBJECTIONS = {Finding.EDGE: _EDGE, Finding.FLAT: _FLAT, Finding.NOISE: _NOISE}
+_WRONG_FUNCTION = (
+    "`gradient` does not match the values of f. Unless it is meant to be noisy, test it with "
+    "`calculus.check_gradient`."
+)
 _WRONG_AUTODIFF = (
-    "the gradient does not match the values of f. Either f is noisy, or it passes x through NumPy, `math` or "
-    '`float`, which autodiff cannot follow: use TensorFlow\'s functions, or gradient="central".'
+    "the gradient does not match the values of f. If f passes x through NumPy, `math` or `float`, autodiff "
+    'cannot follow: use TensorFlow\'s functions, or gradient="central".'
 )
 
 
@@ -75,8 +83,8 @@ def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
     look = outcome.look
     if look.finding == Finding.WRONG_GRADIENT:
         return _WRONG_FUNCTION if problem.method == "function" else _WRONG_AUTODIFF
-    if look.finding in (Finding.EDGE, Finding.FLAT):
-        return _EDGE if look.finding == Finding.EDGE else _FLAT
+    if look.finding in _FIXED_OBJECTIONS:
+        return _FIXED_OBJECTIONS[look.finding]
     found = f"a look ahead lowers f from {outcome.answer.f:.6g} to {look.seen.f:.6g}."
     if look.finding == Finding.LOWER_OFF_THE_GRADIENT:
         return f"{found} x may be a saddle, a maximum, a kink or a plateau: try another start."

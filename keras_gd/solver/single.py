@@ -92,8 +92,7 @@ def run(
     course = solve.first_course(driver, start)
     for watcher in driver.watchers:
         watcher.begin(course.run)
-    doubts_gradient = problem.traced is None and problem.method in ("autodiff", "function")
-    outcome = solve.solve(driver, course, doubts_gradient)
+    outcome = solve.solve(driver, course, problem)
     for watcher in driver.watchers:
         watcher.end(outcome.course.run)
     if outcome.look.finding == Finding.FLAT and problem.method != "autodiff":

@@ -76,7 +76,10 @@ class Solo(Driver):
         return course.evaluations > 1 and ticks * self._cost >= worth
 
     def _compile(self, run: Run) -> None:
-        size = self.problem.layout.size
+        size, traced = self.problem.layout.size, self.problem.traced
+        if traced is not None and any("Conv" in name for name in traced.graph.operations):
+            self._why_not = "its convolutions are left to TensorFlow's own kernels"
+            return
         rows = 0 if self._path is None else min(4096, 2**20 // size)
         history = self.loop.method.pairs(size) * size
         if history > LARGEST_HISTORY or (self._path is not None and rows < 16):

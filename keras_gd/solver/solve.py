@@ -13,7 +13,7 @@ from keras_gd.solver import keras_methods, rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.descent import LBFGS, LineSearchGD
 from keras_gd.solver.driver import Course, Driver, Ending
-from keras_gd.solver.look_ahead import Finding, Look, LookAhead
+from keras_gd.solver.look_ahead import Finding, Look, LookAhead, doubts_about
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.method import Method, Origin, Point, Space
 from keras_gd.solver.subgradient import Subgradient
@@ -71,7 +71,7 @@ def first_course(driver: Driver, x: Array) -> Course:
     return driver.begin(point, Origin(abs(x).astype("float64"), point.f))
 
 
-def solve(driver: Driver, course: Course, doubts_gradient: bool = False) -> Outcome:
+def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
     xp, loop = driver.xp, driver.loop
 
     def answered(outcome: Outcome) -> Outcome:
@@ -82,7 +82,7 @@ def solve(driver: Driver, course: Course, doubts_gradient: bool = False) -> Outc
 
     def tested(outcome: Outcome) -> Outcome:
         course = outcome.course
-        look = LookAhead(loop, outcome.answer.x.shape[-1], doubts_gradient)(outcome.answer, course.origin)
+        look = LookAhead(loop, problem.layout.size, doubts_about(problem))(outcome.answer, course.origin)
         return outcome._replace(
             course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
         )
@@ -105,6 +105,7 @@ def solve(driver: Driver, course: Course, doubts_gradient: bool = False) -> Outc
             finding = outcome.look.finding
             is_lower = (finding == Finding.LOWER) | (finding == Finding.LOWER_OFF_THE_GRADIENT)
             resumes = is_lower & (outcome.course.ending == Ending.STUCK) & isinstance(loop.method, LBFGS)
+            resumes = resumes & xp.isfinite(xp.largest(outcome.look.seen.g))
             if not (resumes_left and np.any(resumes)):
                 break
             outcome = xp.when(resumes, resumed, outcome)

@@ -99,6 +99,12 @@ def test_one_program_serves_other_rates_budgets_starts_and_variables(compiles):
     assert len(compiles) == 1
 
 
+@pytest.mark.parametrize("optimizer", [keras.optimizers.Adam(), Momentum(clipnorm=1)])
+def test_an_optimizer_that_goes_through_apply_is_recognized_again(compiles, optimizer):
+    first, second = (minimize(lambda x: (x - 7) ** 4, 0, optimizer, stop=LONG) for _ in range(2))
+    assert "compiled" in second.ran and first.x == second.x and len(compiles) == 1
+
+
 def test_a_function_with_inner_functions_is_recognized_again(compiles):
     for _ in range(2):
         result = minimize(lambda x: tf.cond(x > 0, lambda: x**2, lambda: x**4), 1, GD(1e-3), stop=LONG)

@@ -58,6 +58,11 @@ def test_nor_does_the_scale_of_each_coordinate(powers, power, start):
     assert_allclose(result.x, units, rtol=1e-5)
 
 
+def test_a_start_where_the_gradients_square_overflows():
+    result = minimize(lambda x: tf.exp(x**2), 20)
+    assert result.success and abs(result.x) < 1e-6
+
+
 def test_growth_is_caught_long_before_overflow():
     result = minimize(lambda x: x**2, 1, GD(1.1))
     assert (result.status, result.x, result.fun, result.jac) == ("diverged", 1, 1, 2)
@@ -188,6 +193,12 @@ def test_a_wrong_gradient_function_is_no_success(wrong):
 def test_nor_is_a_part_of_f_that_autodiff_cannot_see():
     result = minimize(lambda x: (x[0] - 1) ** 2 + np.square(x[1] - 2), [0, 0])
     assert result.status == "stalled" and "NumPy" in result.message
+
+
+@pytest.mark.parametrize("noise", [lambda: tf.random.normal((), dtype="float64"), np.random.normal])
+def test_noise_that_stops_a_line_search_is_no_success(noise):
+    result = minimize(lambda x: rosenbrock(x) + noise(), START)
+    assert result.status == "stalled" and "from call to call" in result.message
 
 
 def test_a_printed_result_has_each_measure_beside_its_threshold():

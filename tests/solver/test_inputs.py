@@ -1,6 +1,7 @@
 """Starts, functions and variables as users write them."""
 
 import collections
+import inspect
 import math
 
 import keras
@@ -63,18 +64,6 @@ def test_a_complex_start(optimizer):
     assert_allclose(result.x, 1 + 3j, rtol=1e-6)
 
 
-BRANCHING = """
-def f(x):
-    total = 0 * x
-    if x > 5:
-        for _ in range(3):
-            total += x * x
-    else:
-        total = 4 * x
-    return total
-"""
-
-
 def branching(x):
     total = 0 * x
     if x > 5:
@@ -87,8 +76,8 @@ def branching(x):
 
 def test_python_control_flow_with_and_without_a_source_file(caplog):
     at_the_prompt = {}
-    exec(BRANCHING, at_the_prompt)
-    for f, way in (branching, "traced"), (at_the_prompt["f"], "eagerly"):
+    exec(inspect.getsource(branching), at_the_prompt)
+    for f, way in (branching, "traced"), (at_the_prompt["branching"], "eagerly"):
         result = minimize(f, 7.5, stop=stop.max_iterations(0))
         assert (result.jac, result.fun) == (45, 168.75) and way in result.ran
         assert minimize(f, 7.5, GD(0.1), stop=stop.max_iterations(2)).x == pytest.approx(7.5 - 4.5 - 0.4)

@@ -237,6 +237,13 @@ def test_the_forms_of_bounds(start, bounds, expected):
     assert_allclose(np.concatenate([np.ravel(leaf) for leaf in tf.nest.flatten(result.x)]), expected)
 
 
+def test_a_dict_takes_no_list_whose_order_would_be_a_guess():
+    with pytest.raises(ValueError, match="structure of x"):
+        minimize(total, {"b": 0, "a": 0}, bounds=[(0, 1), (0, 2)])
+    with pytest.raises(ValueError, match="structure"):
+        minimize(total, {"b": 0, "a": 0}, gradient=lambda x: [x["b"], x["a"]])
+
+
 def test_float32_stays_inside_a_bound_that_it_cannot_hold():
     assert 0.0999999 < float(minimize(total, np.float32(0), bounds=(0, 0.1)).x) <= 0.1
 
