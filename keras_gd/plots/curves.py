@@ -84,7 +84,7 @@ def _view(
     # f has both signs, or is negative, and spans orders of magnitude.
     unit = min((abs(end) for curve in curves for end in (*curve[:1], *curve[-1:]) if end), default=1.0)
     if low < 0 and high - low > HEADROOM * unit:
-        unit = max(unit, (high - low) / HUGE)
+        unit = 10 ** np.ceil(np.log10(max(unit, (high - low) / HUGE)))  # Or the ticks near 0 collide.
         scale = {"value": "symlog", "linthresh": unit, "linscale": max(1, np.log10((high - low) / unit) / 12)}
         return scale, 2 * low, max(2 * high, high / 2)
     span = high - low or abs(high) or 1.0
