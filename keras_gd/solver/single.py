@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras_gd import arguments, events
+from keras_gd.calculus.curvature import rate_advice
 from keras_gd.problem import Problem
 from keras_gd.solver import progress as bars
 from keras_gd.solver import report, rules, solve, watchers
+from keras_gd.solver.driver import Ending
 from keras_gd.solver.look_ahead import Finding
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.result import Iterate, Result
@@ -78,13 +80,18 @@ def minimize(
         bar = stack.enter_context(bars.bar(shown, int(rules.limit(loop.rule)) if is_planned else None))
         if not bar.disable:
             extras.append(watchers.Bar(bar))
-        result, x = run(problem, loop, problem.start, trace, extras)
+        result, x = run(problem, loop, problem.start, trace, extras, optimizer)
     problem.function.assign(x)
     return result
 
 
 def run(
-    problem: Problem, loop: Loop, start: np.ndarray, trace: bool, extras: list[watchers.Watcher]
+    problem: Problem,
+    loop: Loop,
+    start: np.ndarray,
+    trace: bool,
+    extras: list[watchers.Watcher],
+    optimizer: Any = None,
 ) -> tuple[Result, np.ndarray]:
     """The result from one start, and its x as a flat vector."""
     path = watchers.Path(loop, problem.layout) if trace else None
@@ -98,4 +105,6 @@ def run(
     if outcome.look.finding == Finding.FLAT and problem.method != "autodiff":
         problem.require_dependence()
     result = report.result(problem, loop, outcome, driver.ran, path.trace() if path else None)
-    return dataclasses.replace(result, nfev=problem.calls), outcome.answer.x
+    has_overshot = result.nit and Ending.FELL != outcome.course.ending >= Ending.ROSE
+    message = result.message + (rate_advice(problem, outcome.answer.x, optimizer) if has_overshot else "")
+    return dataclasses.replace(result, message=message, nfev=problem.calls), outcome.answer.x
