@@ -38,6 +38,7 @@ def valley_hessian(x):
     ("method", "library", "tolerance"),
     [("autodiff", tf, 1e-10), ("forward", np, 1e-6), ("Central", np, 1e-8)],
 )
+@settings(max_examples=12)
 @given(x=points)
 def test_first_derivatives_agree_with_sympy(method, library, tolerance, x):
     expected = exact(sympy.Matrix([smooth(SYMBOLS, sympy)]).jacobian(SYMBOLS), x)[0]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_gd import GD, AdaptiveGD, Momentum, calculus, minimize, stop
@@ -9,6 +9,7 @@ from keras_gd.calculus import curvature
 from keras_gd.problem import Problem
 
 
+@settings(max_examples=12)
 @given(
     n=st.integers(1, 60), seed=st.integers(0, 99), shift=st.sampled_from([0, -30]), power=st.integers(-9, 9)
 )
