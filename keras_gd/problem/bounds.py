@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_gd import arguments
-from keras_gd.arrays import Array
+from keras_gd.arrays import Array, Arrays
 from keras_gd.problem.layout import Layout
 
 _REQUIREMENT = (
@@ -20,6 +20,10 @@ _REQUIREMENT = (
 class Box(NamedTuple):
     lower: Array
     upper: Array
+
+    def clipped(self, xp: Arrays, x: Array) -> Array:
+        """NaN stays NaN, which XLA's minimum and maximum do not promise."""
+        return xp.where(x < self.lower, self.lower, xp.where(x > self.upper, self.upper, x))
 
 
 def read(bounds: Any, layout: Layout) -> Box | None:

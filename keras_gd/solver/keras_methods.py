@@ -16,6 +16,7 @@ from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.update import Options
 from keras_gd.problem import Problem, graphs
+from keras_gd.problem.bounds import Box
 from keras_gd.solver.arrays import SYMBOLIC, Vectors
 from keras_gd.solver.method import Method, Origin, Point, Space
 
@@ -147,27 +148,30 @@ def _traced_if(
     return lambda *inputs: [np.asarray(output)[()] for output in function(*map(tf.constant, inputs))]
 
 
+class _Limits(keras.constraints.Constraint):
+    """A variable's own constraint, if it has one, and then its bounds, if it has any."""
+
+    def __init__(self, own: Callable[[tf.Tensor], tf.Tensor] | None, sides: list[np.ndarray]) -> None:
+        self.own, self.sides = own, sides
+
+    def __call__(self, value: tf.Tensor) -> tf.Tensor:
+        value = tf.convert_to_tensor(value)
+        value = value if self.own is None else self.own(value)
+        return Box(*self.sides).clipped(SYMBOLIC, value) if self.sides else value
+
+
 def _stand_ins(problem: Problem) -> list[keras.Variable]:
     """A variable for each leaf, since clipping and several optimizers treat each on its own."""
     layout, variables = problem.layout, problem.function.variables
     sides = [layout.split(side) for side in problem.box or ()]
-
-    def limited(index: int, value: tf.Tensor) -> tf.Tensor:
-        value = tf.convert_to_tensor(value)
-        if variables and variables[index].constraint is not None:
-            value = variables[index].constraint(value)
-        if sides:
-            lower, upper = sides[0][index], sides[1][index]
-            value = SYMBOLIC.where(value < lower, lower, SYMBOLIC.where(value > upper, upper, value))
-        return value
-
     stand_ins = []
     for index, (leaf, value) in enumerate(zip(layout.leaves, layout.split(problem.start), strict=True)):
         name = variables[index].name.removesuffix(":0") if variables else leaf.name
         name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
         stand_ins.append(keras.Variable(np.asarray(value), dtype=leaf.dtype, name=name or "x"))
-        if sides or (variables and variables[index].constraint is not None):
-            stand_ins[-1].constraint = functools.partial(limited, index)
+        own = variables[index].constraint if variables else None
+        if sides or own is not None:
+            stand_ins[-1].constraint = _Limits(own, [side[index] for side in sides])
     return stand_ins
 
 

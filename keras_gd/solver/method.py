@@ -36,8 +36,7 @@ class Space(NamedTuple):
         if self.constraint is not None:
             x = self.constraint(x)
         if self.box is not None:
-            lower, upper = self.box
-            x = xp.where(x < lower, lower, xp.where(x > upper, upper, x))
+            x = self.box.clipped(xp, x)
         return x if self.dtype == "float64" else xp.cast(xp.cast(x, self.dtype), xp.dtype(x))
 
     def blocks(self, x: Array, direction: Array) -> Array:
