@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd import arguments
+from keras_gd import arguments, extras
 from keras_gd import keras_internals as internals
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.row import Row
@@ -48,11 +48,7 @@ class RateCurve:
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the loss against the rate, and returns the Matplotlib axes."""
-        try:
-            from matplotlib import pyplot
-        except ImportError as error:
-            raise ImportError('Plots need Matplotlib: pip install "keras-gd[plots]"') from error
-        ax = ax or pyplot.subplots(layout="constrained")[1]
+        ax = ax or extras.required("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
         smoothed = self.smoothed
         ax.semilogx(self.rates, self.losses, color="0.75", linewidth=1, label="each update")
         ax.semilogx(self.rates, smoothed, color="#0072B2", label="smoothed")
@@ -116,6 +112,16 @@ def _state(model: keras.Model) -> list[Any]:
     return model.variables + model.metrics_variables
 
 
+def _fresh_optimizer(model: keras.Model) -> keras.Optimizer:
+    given, variables = model.optimizer, model.trainable_variables
+    copy = internals.fresh_copy(
+        internals.inner(given), zip(variables, variables, strict=True), learning_rate=1.0
+    )
+    if internals.inner(given) is given:
+        return copy
+    return keras.optimizers.LossScaleOptimizer(copy, given.initial_scale, given.dynamic_growth_steps)
+
+
 def find_learning_rate(
     model: keras.Model,
     x: Any,
@@ -157,7 +163,7 @@ def find_learning_rate(
     sweep = _Sweep(updates)
     schedule = Schedule(lambda t: lowest * (highest / lowest) ** min(1, t / (updates - 1)))
     shadows = {
-        "optimizer": internals.fresh_copy(model.optimizer),
+        "optimizer": _fresh_optimizer(model),
         "train_function": None,
         "history": None,
         "stop_training": False,

@@ -10,6 +10,7 @@ from keras_gd.schedules import NamedSchedule
 from keras_gd.status import Status
 
 if TYPE_CHECKING:
+    from keras_gd import calculus, plots
     from keras_gd.solver import (
         LBFGS,
         LineSearchGD,
@@ -21,27 +22,31 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "LBFGS",
-    "LineSearchGD",
-    "Result",
-    "Subgradient",
-    "minimize",
-    "minimize_many",
-    "random_starts",
     "GD",
+    "LBFGS",
     "AdaptiveGD",
     "AutoGD",
+    "LineSearchGD",
     "Momentum",
     "NamedSchedule",
+    "Result",
+    "Status",
+    "Subgradient",
+    "calculus",
     "callbacks",
     "find_learning_rate",
-    "Status",
+    "minimize",
+    "minimize_many",
+    "plots",
+    "random_starts",
     "stop",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """The solver's names load on first use, since it imports TensorFlow whatever Keras's backend is."""
+    """These load on first use, since they import TensorFlow whatever Keras's backend is."""
+    if name in ("calculus", "distribute", "plots"):
+        return importlib.import_module(f"keras_gd.{name}")
     if name in __all__:
         return getattr(importlib.import_module("keras_gd.solver"), name)
     raise AttributeError(f"module 'keras_gd' has no attribute {name!r}")

@@ -1,10 +1,12 @@
 """Every use of Keras's private names, so that a Keras release can break this file at most."""
 
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from keras_gd.arrays import Array, Variable
 from keras_gd.events import variable_name
@@ -19,7 +21,7 @@ class OpenOptimizer(keras.optimizers.Optimizer):
             # Keras would hold the rate in `floatx`, which costs a float64 variable half its digits.
             self._learning_rate = self.add_variable(
                 (),
-                lambda shape, dtype: keras.ops.convert_to_tensor(learning_rate, dtype),
+                lambda shape, dtype: keras.ops.convert_to_tensor(np.asarray(learning_rate), dtype),
                 dtype=rate_dtype,
                 aggregation="only_first_replica",
                 name="learning_rate",
@@ -74,24 +76,29 @@ def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Vari
     return owner._accumulated_gradients[owner._get_variable_index(variable)]
 
 
-def fresh_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """An unbuilt optimizer with the same settings and a plain rate."""
-    owner = inner(optimizer)
-    copy = type(owner).from_config(owner.get_config() | {"learning_rate": 1.0})
-    for name in "_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern":
-        if hasattr(owner, name):
-            setattr(copy, name, getattr(owner, name))
-    return (
-        copy
-        if owner is optimizer
-        else type(optimizer)(copy, optimizer.initial_scale, optimizer.dynamic_growth_steps)
-    )
+def given_rate(optimizer: keras.Optimizer) -> Any:
+    """The rate's variable, schedule or function. Keras's public name gives only the current value."""
+    return inner(optimizer)._learning_rate
 
 
 def rate_variable(optimizer: keras.Optimizer) -> Variable | None:
-    """The variable that holds a plain rate; None for a schedule or a function."""
-    rate = inner(optimizer)._learning_rate
+    rate = given_rate(optimizer)
     return rate if isinstance(rate, keras.Variable) else None
+
+
+def fresh_copy(
+    optimizer: keras.Optimizer, stand_ins: Iterable[tuple[Variable, Variable]], **changes: Any
+) -> Any:
+    """An unbuilt optimizer with the same settings, but for `changes`. For each (variable, stand-in), the
+    stand-in is excluded from weight decay as the variable is, which the config does not record."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About saving a rate that is a lambda.
+        copy = type(optimizer).from_config(optimizer.get_config() | changes)
+    keys = getattr(optimizer, "_exclude_from_weight_decay", ())
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    excluded = [stand_in for variable, stand_in in stand_ins if optimizer._var_key(variable) in keys]
+    copy.exclude_from_weight_decay(excluded, pattern and [pattern.pattern])
+    return copy
 
 
 EAGER_SETTING = "_run_eagerly"

@@ -24,6 +24,8 @@ class TensorFlowDriver(Driver):
         self.is_chief = self._strategy.extended.should_save_summary is not False
 
     def next_batch(self) -> Any:
+        if self.model.steps_per_execution == 1 and isinstance(self._batches, tf.data.Iterator):
+            return next(self._batches)  # One op, not three; but it would log each end of the data.
         optional = self._batches.get_next_as_optional()  # type: ignore[attr-defined]
         if not optional.has_value():
             raise StopIteration
@@ -61,6 +63,9 @@ class TensorFlowDriver(Driver):
         with patched(step.patches):
             self.logs, vectors = self._cache()[step](self._batches, tf.constant(count), table, self.logs)
         return Output(step, step.layout, vectors)
+
+    def _tensor(self, steering: np.ndarray) -> Array:
+        return tf.constant(steering)
 
     def _export(self, tensor: Array) -> Callable[[], Array]:
         """A custom step may put `apply` in a `tf.cond`, which a tensor can leave only through a variable."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from keras_gd.arrays import Array, Arrays, working_dtype
@@ -35,7 +36,8 @@ class TorchBackend(Backend):
         cell.value.detach().copy_(value)
 
     def tensor(self, value: Any, dtype: str) -> Array:
-        return super().tensor(value, dtype).detach()
+        # Keras would take a Python float through float32.
+        return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
 
     def is_tracing(self) -> bool:
         return torch.compiler.is_compiling()

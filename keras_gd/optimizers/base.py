@@ -60,7 +60,8 @@ class RuleOptimizer(internals.OpenOptimizer):
     @learning_rate.setter
     def learning_rate(self, value: Rate) -> None:
         is_symbol = keras.ops.is_tensor(value) and backend.is_tracing()
-        internals.OpenOptimizer.learning_rate.fset(self, value if is_symbol else checks.rate(value))
+        value = value if is_symbol or callable(value) else np.asarray(checks.rate(value), backend.widest)
+        internals.OpenOptimizer.learning_rate.fset(self, value)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self.rule) | {"lazy": self.lazy}  # type: ignore[call-overload]
@@ -118,6 +119,10 @@ class RuleOptimizer(internals.OpenOptimizer):
         )
 
     @property
+    def options(self) -> Options:
+        return Options(*(getattr(self, name) for name in Options._fields))
+
+    @property
     def shared(self) -> list[Cell]:
         """The rule's shared scalars."""
         return self._workings.shared
@@ -168,10 +173,15 @@ class RuleOptimizer(internals.OpenOptimizer):
         workings = self._workings
         pairs = zip(workings.targets, internals.built_for(self), strict=True)
         constraints = {target: v.constraint for target, v in pairs if target and v.constraint is not None}
-        options = Options(*(getattr(self, name) for name in Options._fields))
+
         targets = list(filter(None, workings.targets))
         return Update(
-            self.rule, options, targets, constraints, backend.cell(internals.calls(self)), workings.shared
+            self.rule,
+            self.options,
+            targets,
+            constraints,
+            backend.cell(internals.calls(self)),
+            workings.shared,
         )
 
     def _checked_rate(self) -> Array:

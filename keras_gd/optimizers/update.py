@@ -78,8 +78,8 @@ class Update:
         for target, g, _ in steps:
             backend.write(target.total, backend.read(target.total) + backend.dense(g, target.shape))
             if target.used is not None:
-                used = backend.used_rows(g, target.shape) if isinstance(g, Rows) else True
-                backend.write(target.used, xp.where(used, 1.0, backend.read(target.used)))
+                used = xp.cast(backend.used_rows(g, target.shape), "float32") if isinstance(g, Rows) else 1.0
+                backend.write(target.used, backend.read(target.used) + used)
 
     def _release(self, present: set[Target], rate: Array, t: Array) -> None:
         steps = []

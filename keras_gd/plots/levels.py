@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.calculus import extras
+from keras_gd import arguments, extras
 from keras_gd.calculus.setting import probing
 from keras_gd.plots import paths as routes
 from keras_gd.plots import style

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from keras_gd import arguments
-from keras_gd.calculus import extras
+from keras_gd import arguments, extras
 from keras_gd.solver import Result, Results, Trace
 
 # Okabe and Ito's colours, which stay distinct under colour blindness. The dashes do so in grey too.

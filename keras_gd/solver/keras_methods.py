@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from keras_gd import arguments, keras_internals
 from keras_gd.arrays import Array
 from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
-from keras_gd.optimizers.update import Options
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem.bounds import Box
 from keras_gd.solver.arrays import SYMBOLIC, Vectors
@@ -88,10 +86,10 @@ class ApplyMethod(KerasMethod):
 
 def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem) -> KerasMethod:
     optimizer = keras_internals.inner(optimizer)  # f is not scaled, so nothing is to be unscaled.
-    given_rate = optimizer._learning_rate  # Keras's public name gives only the current value.
+    given_rate = keras_internals.given_rate(optimizer)
     rate = _rate(given_rate)
     is_free = constraint(problem) is None and not any(leaf.is_complex for leaf in problem.layout.leaves)
-    if is_free and isinstance(optimizer, RuleOptimizer) and _options(optimizer).are_plain:
+    if is_free and isinstance(optimizer, RuleOptimizer) and optimizer.options.are_plain:
         return RuleMethod(rate, optimizer.rule)
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
@@ -104,10 +102,6 @@ def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem) -> Keras
     state = tuple(np.asarray(variable.numpy()) for variable in copy.variables)
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in (problem.start, problem.start, *state)]
     return ApplyMethod(rate, _traced_if(isinstance(rate, float | graphs.Traced), update, specs), state)
-
-
-def _options(optimizer: RuleOptimizer) -> Options:
-    return Options(*(getattr(optimizer, name) for name in Options._fields))
 
 
 def constraint(problem: Problem) -> Callable[[np.ndarray], np.ndarray] | None:
@@ -176,19 +170,11 @@ def _stand_ins(problem: Problem) -> list[keras.Variable]:
 
 
 def _fresh_copy(optimizer: Any, rate: Any, problem: Problem, stand_ins: list[keras.Variable]) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About saving a rate that is a lambda.
-        config = optimizer.get_config()
+    pairs = zip(problem.function.variables, stand_ins, strict=False)
     # One name for all copies, or their graphs would differ and each be compiled anew.
-    copy = type(optimizer).from_config(
-        config | {"learning_rate": rate, "loss_scale_factor": None, "name": "copy"}
+    copy = keras_internals.fresh_copy(
+        optimizer, pairs, learning_rate=rate, loss_scale_factor=None, name="copy"
     )
-    # `exclude_from_weight_decay` is not part of the config.
-    keys = getattr(optimizer, "_exclude_from_weight_decay", ())
-    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
-    pairs = zip(stand_ins, problem.function.variables, strict=False)
-    excluded = [stand_in for stand_in, variable in pairs if optimizer._var_key(variable) in keys]
-    copy.exclude_from_weight_decay(excluded, pattern and [pattern.pattern])
     copy.build(stand_ins)
     return copy
 
