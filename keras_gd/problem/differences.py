@@ -36,9 +36,18 @@ class Differences:
         sizes = np.ones(len(x))
         for j in np.flatnonzero((x != 0) & (abs(x) < 1)).tolist():
             move, change = self._sample(x, value, j, 0.01 * float(x[j]))
-            if change and math.isfinite(change):
+            if change and math.isfinite(change) and not self._is_straight(x, value, j, change / move):
                 sizes[j] = min(1.0, max(abs(x[j]), abs(move * value / change)))
         return sizes
+
+    def _is_straight(self, x: np.ndarray, value: float, j: int, slope: float) -> bool:
+        """Whether the slope holds far beyond the coordinate's own size, as where f only passes through 0."""
+        if abs(x[j]) > 1e-4:
+            return False
+        move, change = self._sample(
+            x, value, j, math.copysign(max(100 * abs(x[j]), self.relative_step), x[j])
+        )
+        return abs(move) > 10 * abs(x[j]) and abs(change / move - slope) < 1e-3 * abs(slope)
 
     def _sample(self, x: np.ndarray, value: float, j: int, step: float) -> tuple[float, float]:
         """The move of coordinate j that rounding and the box allow, and the change in f."""

@@ -97,13 +97,19 @@ def _nodes(definition: Any) -> Iterator[Any]:
 
 
 def _fingerprint(definition: Any) -> str:
-    """A digest that leaves out the serial numbers that TensorFlow gives to inner functions."""
+    """A digest that leaves out the serial numbers that TensorFlow gives to inner functions and inputs."""
     functions = {function.signature.name: function for function in definition.library.function}
 
     def digest(nodes: Any, header: bytes = b"") -> str:
         total = hashlib.sha256(header)
+        inputs = {node.name: f"input {n}" for n, node in enumerate(nodes) if node.op == "Placeholder"}
         for node in nodes:
-            node.attr.pop("_gradient_op_type", None)
+            node.name, node.input[:] = (
+                inputs.get(node.name, node.name),
+                [inputs.get(x, x) for x in node.input],
+            )
+            for label in "_gradient_op_type", "_user_specified_name":
+                node.attr.pop(label, None)
             for attribute in node.attr.values():
                 for callee in (attribute.func, *attribute.list.func):
                     if callee.name in functions:

@@ -116,7 +116,10 @@ class LookAhead:
     def _weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:
         xp = self.xp
         is_lower = point.f - other.f > clear_gain(xp, self.space, point, origin)
-        is_found = is_lower & (relative_move(xp, point, other, origin) > CLEAR_MOVE)
+        # Far from 0, a move can be tiny beside x and still gain a fair share of what the whole run did.
+        rivals_run = point.f - other.f > 0.01 * abs(origin.f - point.f)
+        least_move = xp.where(rivals_run, min(CLEAR_MOVE, 10 * self.space.eps**0.5), CLEAR_MOVE)
+        is_found = is_lower & (relative_move(xp, point, other, origin) > least_move)
         is_kept = (look.finding == Finding.NOTHING) & (is_found | (other.f < look.seen.f))
         return Look(
             xp.when(is_kept, lambda _, new: new, look.seen, other),

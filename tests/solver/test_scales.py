@@ -1,0 +1,36 @@
+"""Problems that are far from 0, or very near it."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_gd import GD, calculus, minimize, stop
+from keras_gd.problem import Problem
+
+
+def test_an_early_stop_far_from_zero_is_no_success():
+    result = minimize(lambda x: (x - 1e6 - 3) ** 2, 1e6, GD(0.01), stop=stop.relative_w(1e-6))
+    assert (result.nit, result.status) == (1, "stalled")
+
+
+@pytest.mark.parametrize("optimizer", [None, GD(0.1)])
+def test_a_restart_from_the_answer_is_a_success(optimizer):
+    def f(x):
+        return (x - 1e3) ** 2
+
+    assert minimize(f, minimize(f, 0.0, optimizer).x, optimizer).success
+
+
+@pytest.mark.parametrize("x", [1e-9, -1e-7, 1e-5])
+@pytest.mark.parametrize(("method", "tolerance"), [("forward", 1e-6), ("central", 1e-8)])
+def test_differences_where_f_passes_through_zero(x, method, tolerance):
+    assert calculus.gradient(lambda x: np.exp(x) - 1, x, method) == pytest.approx(np.exp(x), rel=tolerance)
+
+
+def test_a_function_that_captures_a_variable_is_recognized_again():
+    centre = tf.Variable(1.0, dtype="float64")
+    f = tf.function(lambda x: (x - centre) ** 2)
+    graphs = [Problem(f, 0.0).traced.graph for _ in range(3)]
+    assert graphs[1] is graphs[2]
+    centre.assign(5)
+    assert minimize(f, 0.0).x == pytest.approx(5)
