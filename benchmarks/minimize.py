@@ -46,8 +46,8 @@ def full(value, tiny):
     return tiny if TINY else value
 
 
-def our_momentum(size, updates, scale=1.0):
-    f, x0, rule = rosenbrock(tf.reduce_sum, scale), start(size), stop.max_iterations(updates)
+def our_momentum(size, updates, scale=1.0, wrap=lambda f: f):
+    f, x0, rule = wrap(rosenbrock(tf.reduce_sum, scale)), start(size), stop.max_iterations(updates)
 
     def run():
         assert minimize(f, x0, Momentum(RATE, BETA), stop=rule, progress=False).nit == updates
@@ -95,10 +95,12 @@ def step():
 def repeated():
     cases = [(2, 20_000, 2), (100, 20_000, 2), (2000, 20_000, 2), (1_000_000, 500, 1)]
     for size, updates, target in full(cases, [(2, 700, 2)]):
-        pair = timed([optimistix_momentum(size, updates), our_momentum(size, updates)], 5)
-        timing.report(
-            f"`Momentum`, {updates:,} iterations, {size:,} variables, repeated; optimistix", [pair], target
-        )
+        # JAX freezes what f closes over, as a `tf.function` does. We trace a plain f anew at each call.
+        ours = [our_momentum(size, updates), our_momentum(size, updates, wrap=tf.function)]
+        peer, *own = timed([optimistix_momentum(size, updates), *ours], 5 if size < 10_000 else 2)
+        for kind, seconds in zip(("plain f", "f a `tf.function`"), own, strict=True):
+            work = f"`Momentum`, {updates:,} iterations, {size:,} variables, repeated, {kind}; optimistix"
+            timing.report(work, [(peer, seconds)], target)
 
 
 def first():

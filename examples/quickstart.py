@@ -32,7 +32,8 @@ def train(optimizer, callbacks, epochs=500, seed=0):
             keras.layers.Dense(128, "relu", name="hidden"),
             keras.layers.Dropout(0.2),
             keras.layers.Dense(10, "softmax", name="output"),
-        ]
+        ],
+        name="digits",  # The tags start with it, so one name puts all runs in the same charts.
     )
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], steps_per_execution=32)
     model.fit(x, y, batch_size=64, epochs=epochs, validation_split=0.15, callbacks=callbacks, verbose=0)

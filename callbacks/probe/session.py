@@ -1,5 +1,6 @@
 """One `fit`, as all our callbacks in it see it."""
 
+import contextlib
 import math
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -188,23 +189,34 @@ class Session:
         if most > 1 and not is_single and not is_blind and self.driver.can_loop():
             while count < most and self._updates_after(count) < due and detail(count + 1) == wanted:
                 count += 1
-        steerings = None
-        if self.rate.is_steered:
-            steerings = np.array([self.rate.steering(self._updates_after(step)) for step in range(count)])
+        steerings = self._steerings_ahead(count) if self.rate.is_steered and count > 1 else None
+        count = count if steerings is None else len(steerings)
         if count > 1:
             output = self.driver.loop(wanted, count, steerings)
             count = len(output.vectors)
             if not count:
                 raise StopIteration
         else:
-            batch = batch if is_single else self.driver.next_batch()
-            output = self.driver.step(wanted, batch, None if steerings is None else steerings[0])
+            batch, count = batch if is_single else self.driver.next_batch(), 1
+            output = self.driver.step(wanted, batch, self._steering(0) if self.rate.is_steered else None)
         self._unheard.append(output)
         self._unheard_steps += count
         self.steps += count
         if is_sample or is_blind or self._updates_after(0) >= due or self._unheard_steps >= MOST_UNHEARD:
             self.deliver()
         return count
+
+    def _steering(self, step: int) -> np.ndarray:
+        return np.array(self.rate.steering(self._updates_after(step)))
+
+    def _steerings_ahead(self, count: int) -> np.ndarray:
+        """Up to the first step that the schedule fails for. The data may end before it; if not, the error
+        comes again when that step is next."""
+        steerings = []
+        with contextlib.suppress(Exception):
+            for step in range(count):
+                steerings.append(self._steering(step))
+        return np.array(steerings)
 
     def deliver(self) -> None:
         """Fetches the waiting rows from the device, and tells the listeners."""

@@ -63,37 +63,35 @@ class Progress:
         """How much lower the loss is with the right targets than with those of other samples, as a share:
         0 at chance. It costs a forward pass over the first batches. None if there are no such targets."""
         session, model = self._session, self._session.model
-        batches = [
-            keras.utils.unpack_x_y_sample_weight(batch) for batch in session.sample if batch is not None
-        ]
-        if not session.has_stock_step or not batches or not _are_dense(batches) or batches[0][1] is None:
+        if not session.has_stock_step or not session.sample or session.sample[0] is None:
             return None
-        batches = [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
         session.weights()
         state = Snapshot(model.variables + model.metrics_variables)
         try:
-            outputs = [model(batch[0], training=False) for batch in batches]
-            (x, y, weights), predictions = _joined(batches), _joined(outputs)
-            if not _are_dense(outputs) or _are_constant(y):
-                return None
-
-            def loss(shift: int) -> float:
-                targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)
-                value = model.compute_loss(x=x, y=targets, y_pred=predictions, sample_weight=weights)
-                return float(keras.ops.convert_to_numpy(value))
-
-            size = len(keras.tree.flatten(y)[0])
-            right, wrong = loss(0), np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}])
+            return _skill(model, list(map(keras.utils.unpack_x_y_sample_weight, session.sample)))
+        except (
+            Exception
+        ):  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
+            return None
         finally:
             state.restore()
-        return None if wrong == right else float((wrong - right) / max(abs(wrong), abs(right)))
 
 
-def _are_dense(structure: Any) -> bool:
-    parts = [part for part in keras.tree.flatten(structure) if part is not None]
-    return all(
-        keras.ops.is_tensor(p) and hasattr(p, "__array__") and p.shape and None not in p.shape for p in parts
-    )
+def _skill(model: keras.Model, batches: list[Any]) -> float | None:
+    batches = [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
+    x, y, weights = _joined(batches)
+    if y is None or _are_constant(y):
+        return None
+    predictions = _joined([model(batch[0], training=False) for batch in batches])
+
+    def loss(shift: int) -> float:
+        targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)
+        value = model.compute_loss(x=x, y=targets, y_pred=predictions, sample_weight=weights)
+        return float(keras.ops.convert_to_numpy(value))
+
+    size = len(keras.tree.flatten(y)[0])
+    right, wrong = loss(0), np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}])
+    return None if wrong == right else float((wrong - right) / max(abs(wrong), abs(right)))
 
 
 def _are_constant(y: Any) -> bool:

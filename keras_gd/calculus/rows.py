@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -80,11 +80,26 @@ def _traced(product_at: Callable[[tf.Tensor], tapes.Product], x: tf.Tensor, coun
     if count <= TRACED_ROWS:
         return trace()
     traced = trace(BLOCK)
-    block = BLOCK * LARGEST_TENSOR // _largest_tensor(traced.inference_fn)
+    block = BLOCK * LARGEST_TENSOR // _largest_tensor(traced.inference_fn)[0]
     return traced if block >= BLOCK else trace(block) if block > 1 else trace()
 
 
-def _largest_tensor(function: Any) -> int:
-    outputs = (output for operation in function.graph.get_operations() for output in operation.outputs)
-    sizes = [output.shape.num_elements() or 1 for output in outputs]
-    return max([1, *sizes, *map(_largest_tensor, function.children)])
+def _largest_tensor(function: Any, outputs: Iterable[int] | None = None) -> tuple[int, list[int]]:
+    """The largest tensor that these outputs need, and which inputs they need. The gradient of a
+    `tf.function` has outputs for all that it captured, which are never computed."""
+    graph, callees = function.graph, {callee.name: callee for callee in function.children}
+    chosen = graph.outputs if outputs is None else [graph.outputs[index] for index in outputs]
+    needed, largest = {tensor.name for tensor in chosen}, 1
+    for operation in reversed(graph.get_operations()):
+        used = [index for index, output in enumerate(operation.outputs) if output.name in needed]
+        if not used:
+            continue
+        inputs: Iterable[int] = range(len(operation.inputs))
+        if operation.type.endswith("PartitionedCall"):
+            size, inputs = _largest_tensor(callees[operation.get_attr("f").name.encode()], used)
+        else:  # A branch or a loop counts whole.
+            names = [attribute.func.name.encode() for attribute in operation.node_def.attr.values()]
+            size = max((_largest_tensor(callees[name])[0] for name in names if name in callees), default=1)
+        largest = max(largest, size, *(operation.outputs[index].shape.num_elements() or 1 for index in used))
+        needed.update(operation.inputs[index].name for index in inputs)
+    return largest, [index for index, tensor in enumerate(graph.inputs) if tensor.name in needed]

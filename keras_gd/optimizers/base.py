@@ -173,7 +173,6 @@ class RuleOptimizer(internals.OpenOptimizer):
         workings = self._workings
         pairs = zip(workings.targets, internals.built_for(self), strict=True)
         constraints = {target: v.constraint for target, v in pairs if target and v.constraint is not None}
-
         targets = list(filter(None, workings.targets))
         return Update(
             self.rule,

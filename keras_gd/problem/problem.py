@@ -117,11 +117,26 @@ class Problem:
             return self.traced
         return self._graph(for_xla=True)
 
+    def compile_alone(self) -> None:
+        """Runs f and its gradient under XLA from now on. If XLA refuses, it raises and nothing changes."""
+        compiled = self._graph(for_xla=True)
+        compiled(self.start)
+        self.calls += 1
+        self.traced = compiled
+
     def _graph(self, for_xla: bool = False) -> graphs.Traced:
-        with quiet_tensorflow():
-            return graphs.trace(
-                self.differentiated, [tf.TensorSpec([self.layout.size], self.layout.dtype)], for_xla
-            )
+        """A `tf.function` has frozen what it closes over, so its trace can be kept with it."""
+        function, layout = self.function, self.layout
+        is_frozen = isinstance(function.f, tf.types.experimental.PolymorphicFunction)
+        may_keep = is_frozen and not function.args and not function.variables
+        kept = vars(function.f).setdefault("keras_gd_traces", {}) if may_keep else {}
+        key = may_keep and (repr(layout.pack([0] * len(layout.leaves))), layout.leaves, for_xla)
+        if key not in kept:
+            with quiet_tensorflow():
+                kept[key] = graphs.trace(
+                    self.differentiated, [tf.TensorSpec([layout.size], layout.dtype)], for_xla
+                )
+        return kept[key]
 
     def _trace(self) -> graphs.Traced | None:
         for autograph in False, True:  # AutoGraph is slow, and few functions need it.

@@ -16,7 +16,7 @@ from keras_gd.solver.arrays import SYMBOLIC, like, mapped
 from keras_gd.solver.loop import Loop, Run
 from keras_gd.solver.method import Point
 
-CHUNK_SECONDS = 0.1  # Ctrl-C is not seen during a chunk.
+CHUNK_SECONDS = 0.2  # Ctrl-C is not seen during a chunk.
 _programs: graphs.Recent[Callable[..., Any]] = graphs.Recent(16)
 
 

@@ -82,11 +82,14 @@ class Solo(Driver):
             return
         rows = 0 if self._path is None else min(4096, 2**20 // size)
         history = self.loop.method.pairs(size) * size
-        if history > LARGEST_HISTORY or (self._path is not None and rows < 16):
-            self._why_not = "at this size compiling gains nothing"
-            return
         space = self.loop.space._replace(constraint=None)  # Constraints are part of the optimizer's update.
         try:
+            if history > LARGEST_HISTORY or (self._path is not None and rows < 16):
+                self._why_not = "at this size a compiled loop gains nothing"
+                if traced is not None and traced.graph.suits_xla and not traced.graph.is_random:
+                    self.problem.compile_alone()
+                    self._why_not += ", so XLA compiles f alone"
+                return
             loop = dataclasses.replace(self.loop, evaluate=self.problem.traced_for_xla(), space=space)
             self._compiled = Compiled(loop, run, rows, ticks=max(1, int(200 / self._cost)))
             self._compiled_from = int(run.record.iteration)

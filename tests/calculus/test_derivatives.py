@@ -133,6 +133,14 @@ def test_a_tf_function_is_traced_once_and_never_stale(monkeypatch):
     np.testing.assert_allclose(calculus.jacobian(f, x, args=(np.full(20, 2.0),)), np.diag(12 * x))
 
 
+def test_blocks_do_not_shrink_for_gradients_that_are_never_computed(monkeypatch):
+    blocks, fill, weights = [], rows._filled, tf.constant(np.random.default_rng(0).normal(size=(300, 300)))
+    monkeypatch.setattr(rows, "_filled", lambda *given: blocks.append(given[2]) or fill(*given))
+    jacobian = calculus.jacobian(tf.function(lambda x: tf.linalg.matvec(weights, x)), np.ones(300))
+    np.testing.assert_allclose(jacobian, weights)
+    assert blocks == [(rows.BLOCK,)]
+
+
 def test_blocks_shrink_for_large_intermediate_results(monkeypatch):
     monkeypatch.setattr(rows, "LARGEST_TENSOR", 2500)
     blocks, fill = [], rows._filled

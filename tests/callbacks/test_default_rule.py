@@ -48,6 +48,14 @@ def test_a_tiny_rate_stalls_soon():
     assert (done.status, done.stopped_at) == ("stalled", 21)
 
 
+def test_a_model_whose_output_is_not_one_for_each_sample():
+    model = keras.Sequential([keras.layers.Dense(1), keras.layers.Lambda(keras.ops.mean, output_shape=())])
+    model.compile(GD(0.1), lambda y, mean: (keras.ops.mean(y) - mean) ** 2 + 1)
+    done = StopWhen()
+    model.fit(np.ones((4, 1)), np.arange(4.0) + 5, epochs=99, callbacks=[done], verbose=0)
+    assert done.status == "converged"
+
+
 def test_watches_the_validation_loss_where_there_is_one():
     done = StopWhen()
     fit_ones(parabola(GD(0.01)), done, epochs=200, validation_data=(np.ones((1, 1)), np.full((1, 1), 0.9)))

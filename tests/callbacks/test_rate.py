@@ -104,6 +104,12 @@ def test_a_bad_rate_is_refused_before_it_is_used(bad):
     assert weight(model) == -2
 
 
+def test_a_schedule_is_not_asked_past_the_end_of_the_data():
+    model, table = slope(GD(), steps_per_execution=8), list(range(19))
+    fit_ones(model, Schedule(table.__getitem__), batches=19)
+    assert weight(model) == -sum(table)
+
+
 def test_data_of_unknown_length():
     def data():
         return ((np.ones((1, 1)), np.ones((1, 1))) for _ in range(99))

@@ -1,4 +1,4 @@
-"""Problems that are far from 0, or very near it."""
+"""Problems that are far from 0, very near it, or large."""
 
 import numpy as np
 import pytest
@@ -34,3 +34,12 @@ def test_a_function_that_captures_a_variable_is_recognized_again():
     assert graphs[1] is graphs[2]
     centre.assign(5)
     assert minimize(f, 0.0).x == pytest.approx(5)
+    assert minimize(f, np.zeros(1)).x == pytest.approx([5])
+
+
+def test_a_large_run_compiles_f_alone():
+    centre = np.linspace(1, 2, 200_000)
+    result = minimize(lambda x: tf.reduce_sum(centre * (x - centre) ** 2 + (x - centre) ** 4), 0 * centre)
+    assert result.success
+    assert "compiles f alone" in result.ran
+    np.testing.assert_allclose(result.x, centre, atol=1e-7)
