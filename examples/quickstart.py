@@ -18,10 +18,11 @@ from sklearn.model_selection import train_test_split
 from keras_gd import GD, AdaptiveGD, Momentum
 from keras_gd.callbacks import GradientNorms, StopWhen
 
-RATES = {GD: 0.5, Momentum: 0.7, AdaptiveGD: 0.005}
+RATES = {GD: 0.5, Momentum: 0.5, AdaptiveGD: 0.003}
 
 x, y = load_digits(return_X_y=True)
 x, x_test, y, y_test = train_test_split(x / 16, y, test_size=0.2, stratify=y, random_state=0)
+x, x_test = x - x.mean(axis=0), x_test - x.mean(axis=0)  # Centred inputs make descent smoother.
 
 
 def train(optimizer, callbacks, epochs=500, seed=0):
@@ -29,14 +30,13 @@ def train(optimizer, callbacks, epochs=500, seed=0):
     model = keras.Sequential(
         [
             keras.Input((64,)),
-            keras.layers.Dense(128, "relu", name="hidden"),
-            keras.layers.Dropout(0.2),
+            keras.layers.Dense(64, "relu", name="hidden"),
             keras.layers.Dense(10, "softmax", name="output"),
         ],
         name="digits",  # The tags start with it, so one name puts all runs in the same charts.
     )
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], steps_per_execution=32)
-    model.fit(x, y, batch_size=64, epochs=epochs, validation_split=0.15, callbacks=callbacks, verbose=0)
+    model.fit(x, y, batch_size=64, epochs=epochs, validation_split=0.2, callbacks=callbacks, verbose=0)
     return model
 
 

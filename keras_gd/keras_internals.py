@@ -19,13 +19,16 @@ class OpenOptimizer(keras.optimizers.Optimizer):
         super().__init__(learning_rate if callable(learning_rate) else lambda: learning_rate, **options)
         if not callable(learning_rate):
             # Keras would hold the rate in `floatx`, which costs a float64 variable half its digits.
-            self._learning_rate = self.add_variable(
-                (),
-                lambda shape, dtype: keras.ops.convert_to_tensor(np.asarray(learning_rate), dtype),
-                dtype=rate_dtype,
-                aggregation="only_first_replica",
-                name="learning_rate",
-            )
+            with keras.name_scope(self.name, caller=self):
+                rate = keras.Variable(
+                    np.asarray(learning_rate, rate_dtype),
+                    dtype=rate_dtype,
+                    trainable=False,
+                    aggregation="only_first_replica",
+                    name="learning_rate",
+                )
+            self._track_variable(rate)
+            self._learning_rate = rate
 
     def _get_current_learning_rate(self) -> Array:
         if isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule):

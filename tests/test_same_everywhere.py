@@ -62,6 +62,7 @@ MODES = {
     "float16": {"policy": "mixed_float16"},
     "bfloat16": {"policy": "mixed_bfloat16"},
     "replicas": {"scope": two_replicas},
+    "replicas, executions": {"scope": two_replicas, "steps_per_execution": 2},
     "replicas, accumulation": {"scope": two_replicas, "accumulate": 2},
     "replicas, float16": {"scope": two_replicas, "policy": "mixed_float16"},
 } | ({"xla": {"jit_compile": True}} if BACKEND == "tensorflow" else {})
