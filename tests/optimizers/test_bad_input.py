@@ -80,8 +80,12 @@ def test_wrong_variables():
 
 
 def test_a_failing_constraint_changes_nothing():
+    class Failing(keras.constraints.Constraint):
+        def __call__(self, w):
+            raise ZeroDivisionError
+
     a, b = keras.Variable(1.0), keras.Variable(1.0)
-    b.constraint = lambda w: 1 / 0
+    b.constraint = Failing()
     with pytest.raises(ZeroDivisionError):
         GD().apply([1.0, 1.0], [a, b])
     assert (a.numpy(), b.numpy()) == (1, 1)
