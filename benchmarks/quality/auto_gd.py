@@ -1,17 +1,17 @@
 """One run of `AutoGD()` beside a sweep of five Adam runs, by the validation loss at the end.
 
-python benchmarks/auto_gd.py [part of a task's name ...]
+python -m benchmarks.quality.auto_gd [part of a task's name ...]
 """
 
 import functools
 import sys
 import time
 
-import timing  # isort: skip
 import keras
 import numpy as np
-from tasks import TASKS
 
+from benchmarks import timing
+from benchmarks.quality.tasks import TASKS
 from keras_gd import AutoGD
 from keras_gd.callbacks import Schedule
 

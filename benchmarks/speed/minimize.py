@@ -1,16 +1,9 @@
-"""Times `minimize` beside a Keras loop, optimistix, TensorFlow Probability and SciPy, all in float64.
-
-python benchmarks/minimize.py [step] [repeated] [first] [small] [iteration] [many] [--tiny]
-
-A first call gets a function that no library has seen, in a process that is already warm.
-`--tiny` only checks that the benchmark runs. The peers come with `pip install ".[benchmarks]"`.
-"""
+"""All in float64, on Rosenbrock's function unless the row names another. A first call gets a function that
+no library has seen, in a process that is already warm. The peer is named after the semicolon."""
 
 import functools
 import itertools
-import sys
 
-import timing  # isort: skip
 import jax
 import keras
 import numpy as np
@@ -19,11 +12,11 @@ import optimistix
 import scipy.optimize
 import tensorflow as tf
 import tensorflow_probability as tfp
-from nist import value_and_gradient
 
-from keras_gd import LBFGS, Momentum, minimize, minimize_many, random_starts, stop
+from benchmarks import timing
+from benchmarks.quality.nist import value_and_gradient
+from keras_gd import LBFGS, LineSearchGD, Momentum, Subgradient, minimize, minimize_many, random_starts, stop
 
-TINY = "--tiny" in sys.argv
 RATE, BETA = 1e-3, 0.9
 jax.config.update("jax_enable_x64", True)
 tf.get_logger().setLevel("ERROR")
@@ -36,14 +29,6 @@ def rosenbrock(total, scale=1.0):
 
 def start(size):
     return np.tile([-1.2, 1.0], size // 2)
-
-
-def timed(actions, rounds):
-    return timing.in_turn(actions, 1, 0) if TINY else timing.in_turn(actions, rounds, 1)
-
-
-def full(value, tiny):
-    return tiny if TINY else value
 
 
 def our_momentum(size, updates, scale=1.0, wrap=lambda f: f):
@@ -85,19 +70,19 @@ def keras_momentum(size, updates):
 
 
 def step():
-    theirs, ours = full((1000, 20_000), (3, 700))
-    for size in full([2, 100, 1000], [2]):
-        peer, own = timed([keras_momentum(size, theirs), our_momentum(size, ours)], 5)
+    theirs, ours = 1000, 20_000
+    for size in 2, 1000:
+        peer, own = timing.in_turn([keras_momentum(size, theirs), our_momentum(size, ours)])
         work = f"`Momentum`, an iteration, {size:,} variables; a `tf.function` step"
         timing.report(work, [(peer / theirs, own / ours)], 20)
 
 
 def repeated():
     cases = [(2, 20_000, 2), (100, 20_000, 2), (2000, 20_000, 2), (1_000_000, 500, 1)]
-    for size, updates, target in full(cases, [(2, 700, 2)]):
+    for size, updates, target in cases:
         # JAX freezes what f closes over, as a `tf.function` does. We trace a plain f anew at each call.
         ours = [our_momentum(size, updates), our_momentum(size, updates, wrap=tf.function)]
-        peer, *own = timed([optimistix_momentum(size, updates), *ours], 5 if size < 10_000 else 2)
+        peer, *own = timing.in_turn([optimistix_momentum(size, updates), *ours], rounds=2)
         for kind, seconds in zip(("plain f", "f a `tf.function`"), own, strict=True):
             work = f"`Momentum`, {updates:,} iterations, {size:,} variables, repeated, {kind}; optimistix"
             timing.report(work, [(peer, seconds)], target)
@@ -105,10 +90,10 @@ def repeated():
 
 def first():
     def fresh(make, size):
-        return lambda: make(size, full(20_000, 700), next(unseen))()
+        return lambda: make(size, 20_000, next(unseen))()
 
-    for size in full([2, 100, 2000], [2]):
-        pair = timed([fresh(optimistix_momentum, size), fresh(our_momentum, size)], 5)
+    for size in 2, 100, 2000:
+        pair = timing.in_turn([fresh(optimistix_momentum, size), fresh(our_momentum, size)])
         timing.report(f"`Momentum`, whole first call, {size:,} variables; optimistix", [pair], 1)
 
 
@@ -128,9 +113,10 @@ def small():
         ).value.block_until_ready()
 
     for name, peer in ("TensorFlow Probability", with_tfp), ("optimistix's BFGS", with_optimistix):
-        sizes = full([2, 10], [2])
+        sizes = [2, 10]
         pairs = [
-            timed([functools.partial(solve, start(size)) for solve in (peer, ours)], 5) for size in sizes
+            timing.in_turn([functools.partial(solve, start(size)) for solve in (peer, ours)])
+            for size in sizes
         ]
         timing.report(f"`LBFGS`, whole first call, {sizes} variables; {name}", pairs, 4)
 
@@ -149,27 +135,74 @@ def iteration():
                 f, x0, LBFGS(memory), stop=stop.max_iterations(updates), progress=False
             ).nit
 
-        seconds = timed([peer, ours], 3 if size < 10_000 else 1)
+        seconds = timing.in_turn([peer, ours], rounds=1)
         return seconds[0] / counts[peer], seconds[1] / counts[ours]
 
-    for (size, updates), memory in itertools.product(
-        full([(1000, 4000), (1_000_000, 60)], [(10, 5)]), (10, 50)
-    ):
+    for (size, updates), memory in itertools.product([(1000, 4000), (1_000_000, 60)], (10, 50)):
         work = f"`LBFGS`, an iteration, {size:,} variables, memory {memory}; SciPy"
         timing.report(work, [per_iteration(size, updates, memory)], 2)
 
 
 def many():
-    f, starts = rosenbrock(tf.reduce_sum), random_starts([(-2, 2)] * 2, full(1000, 4), seed=0)
-    sample = starts[: full(50, 2)]  # The loop's time is scaled up from these.
-    loop, together = timed([lambda: [minimize(f, x0) for x0 in sample], lambda: minimize_many(f, starts)], 3)
+    f, starts = rosenbrock(tf.reduce_sum), random_starts([(-2, 2)] * 2, 1000, seed=0)
+    sample = starts[:50]  # The loop's time is scaled up from these.
+    loop, together = timing.in_turn(
+        [lambda: [minimize(f, x0) for x0 in sample], lambda: minimize_many(f, starts)]
+    )
     pair = loop * len(starts) / len(sample), together
     timing.report(f"`minimize_many`, {len(starts):,} starts; a loop over `minimize`", [pair], 20)
 
 
-if __name__ == "__main__":
-    timing.header()
-    names = [name for name in sys.argv[1:] if name != "--tiny"]
-    for benchmark in step, repeated, first, small, iteration, many:
-        if benchmark.__name__ in names or not names:
-            benchmark()
+def fits():
+    """Whole solves. SciPy's L-BFGS-B gets the tolerances at which it reaches the same f."""
+    rng = np.random.default_rng(0)
+    t = np.linspace(0, 10, 200)
+    wave = 3 * np.exp(-0.3 * t) * np.cos(2 * t + 0.5) + rng.normal(0, 0.05, t.shape)
+    inputs = rng.normal(size=(5000, 100)) * np.geomspace(0.1, 3, 100)
+    signs = np.sign(inputs @ rng.normal(size=100) + rng.normal(0, 5, 5000))
+
+    def curve(b, m=tf):
+        residuals = b[0] * m.exp(-b[1] * t) * m.cos(b[2] * t + b[3]) - wave
+        return m.tensordot(residuals, residuals, 1)
+
+    def logistic(w):
+        return tf.reduce_sum(tf.nn.softplus(-signs * tf.linalg.matvec(inputs, w)))
+
+    def side_by_side(peer, ours):
+        assert ours().fun <= peer().fun * (1 + 1e-7) + 1e-12
+        return [timing.in_turn([peer, ours])]
+
+    def with_scipy(f, x0, **options):
+        tight = {"ftol": 1e-14, "gtol": 1e-9, "maxfun": 10**6}
+        return scipy.optimize.minimize(f, x0, method="L-BFGS-B", options=tight, **options)
+
+    cases = {
+        "a damped wave, 4 variables": (curve, np.array([1, 0.1, 1.8, 0]), None),
+        "a logistic regression, 100 variables": (logistic, np.zeros(100), None),
+        "the same within bounds": (logistic, np.zeros(100), [(-0.5, 0.5)] * 100),
+    }
+    for name, (f, x0, bounds) in cases.items():
+        pair = side_by_side(
+            lambda: with_scipy(value_and_gradient(f), x0, jac=True, bounds=bounds),  # noqa: B023
+            lambda: minimize(f, x0, bounds=bounds),  # noqa: B023
+        )
+        timing.report(f"`LBFGS`, whole first call, {name}; SciPy around a `tf.function`", pair, 1)
+    f, x0 = functools.partial(curve, m=np), np.array([1, 0.1, 1.8, 0])
+    pair = side_by_side(lambda: with_scipy(f, x0, jac="3-point"), lambda: minimize(f, x0, gradient="central"))
+    timing.report("`LBFGS`, the damped wave in NumPy, central differences; SciPy", pair, 1)
+    f, gradient, x0 = scipy.optimize.rosen, scipy.optimize.rosen_der, start(100)
+    pair = side_by_side(lambda: with_scipy(f, x0, jac=gradient), lambda: minimize(f, x0, gradient=gradient))
+    timing.report("`LBFGS`, 100 variables, f and its gradient in NumPy; SciPy", pair, 1)
+
+
+def other_methods():
+    """Neither has a library's counterpart, so the peer is the loop that a user would write."""
+    for method, updates in (LineSearchGD(), 20_000), (Subgradient(), 5000):
+        run = functools.partial(minimize, rosenbrock(tf.reduce_sum), start(100), method)
+        run = functools.partial(run, stop=stop.max_iterations(updates), progress=False)
+        peer, own = timing.in_turn([keras_momentum(100, 1000), run])
+        work = f"`{type(method).__name__}`, an iteration, 100 variables; a `tf.function` step"
+        timing.report(work, [(peer / 1000, own / run().nit)], 2)
+
+
+PARTS = [step, repeated, first, small, iteration, fits, other_methods, many]

@@ -1,16 +1,10 @@
 """How near `StopWhen()` ends to the best validation loss of a much longer run, on the quickstart's tasks.
 
-python benchmarks/stopping.py
+python -m benchmarks.quality.stopping
 """
 
-import sys
-from pathlib import Path
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-
-import quickstart
-import timing
-
+from benchmarks import timing
+from examples import quickstart
 from keras_gd.callbacks import StopWhen
 
 LONG, TARGET = 400, 1.03

@@ -6,10 +6,14 @@ import keras
 
 from keras_gd import GD, AdaptiveGD, Momentum
 
+BACKEND = keras.backend.backend()
 PAIRS = [
     (functools.partial(keras.optimizers.SGD, 0.01), functools.partial(GD, 0.01)),
     (functools.partial(keras.optimizers.SGD, 0.01, momentum=0.9), functools.partial(Momentum, 0.1)),
     (keras.optimizers.Adam, AdaptiveGD),
 ]
-SMALL = [shape for width in range(16, 66) for shape in [(width, 32), (32,), (32, width), (width,)]]
-LARGE = [(1024, 4096), (4096,), (4096, 1024), (1024,)] * 3
+
+if BACKEND == "tensorflow":
+    import tensorflow as tf
+
+    tf.get_logger().setLevel("ERROR")

@@ -1,6 +1,6 @@
 """Counts the NIST StRD nonlinear regressions that `minimize` solves at its defaults, and its false claims.
 
-python benchmarks/nist.py FOLDER [--scipy] [--jitter SEED]
+python -m benchmarks.quality.nist FOLDER [--scipy] [--jitter SEED]
 
 FOLDER holds the 27 `.dat` files of https://www.itl.nist.gov/div898/strd/nls/nls_main.shtml.
 """
@@ -10,7 +10,6 @@ import pathlib
 import re
 from typing import NamedTuple
 
-import timing  # noqa: F401  # isort: skip
 import numpy as np
 import tensorflow as tf
 

@@ -1,0 +1,1 @@
+"""One suite a file, run by `python -m benchmarks`."""
