@@ -2,86 +2,92 @@
 
 import contextlib
 import functools
-import hashlib
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from keras_gd.arrays import Array
 from keras_gd.calculus import tapes
 from keras_gd.problem import Function, graphs
-from keras_gd.problem.problem import quiet_tensorflow
 
 # Up to so many rows, eager products cost less than tracing one, and traced ones less than vectorizing.
 EAGER_ROWS, TRACED_ROWS = 16, 200
+HABIT = 3  # From this call on, a `tf.function` is taken to come again, which repays vectorizing any size.
 BLOCK = 128  # Rows at a time: enough for matrix products to pay, and few enough to stay in the cache.
 LARGEST_TENSOR = 2**23  # Numbers in an intermediate result, beyond which the block shrinks.
 
-_compiled: graphs.Recent[tuple[Any, Any]] = graphs.Recent(4)
+
+class _Products(NamedTuple):
+    """A graph of x and of either one vector or a block of them."""
+
+    traced: graphs.Traced
+    block: tuple[int, ...]
 
 
 def matrix(function: Function, record: tapes.Recorder, x: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    point, result = tf.constant(x), np.empty(shape, x.dtype)
-    recording = functools.cache(lambda: record(function, point))
-    if len(result) > EAGER_ROWS:
+    result, kept = np.empty(shape, x.dtype), function.kept
+    recording = functools.cache(lambda: record(function, tf.constant(x)))
+    calls = kept[record, "calls"] = kept.get((record, "calls"), 0) + 1
+    if len(result) > EAGER_ROWS or calls >= HABIT:
+        key = record, len(result) > TRACED_ROWS or calls >= HABIT
         # Not every operation can be traced or vectorized. A fault of f's own comes up again below.
-        with contextlib.suppress(Exception), quiet_tensorflow():
-            tf.get_logger().setLevel("CRITICAL")  # The vectorizer logs its errors. The context undoes this.
-            traced = _reused(function, record, point, len(result))
-            if traced is None:
+        with contextlib.suppress(Exception):
+            if function.is_frozen and key not in kept:
+                kept[key] = None
+                kept[key] = _reusable(function, *key, x, len(result))
+            products = kept.get(key)
+            if products is None and len(result) > EAGER_ROWS:
                 product = recording()
-                traced = _traced(lambda _: product, point, len(result))
-            return _filled(result, functools.partial(traced, point), tuple(traced.inputs[1].shape[:-1]))
-    return _filled(result, recording(), ())
+                products = _traced(lambda _: product, None, x, len(result), len(result) > TRACED_ROWS)
+            if products is not None:
+                return _filled(result, lambda units: products.traced(x, units)[0], products.block)
+    return _filled(result, lambda unit: recording()(tf.constant(unit)), ())
 
 
-def _filled(result: np.ndarray, product: tapes.Product, block: tuple[int, ...]) -> np.ndarray:
+def _filled(result: np.ndarray, product: Callable[[np.ndarray], Array], block: tuple[int, ...]) -> np.ndarray:
     count, height = len(result), block[0] if block else 1
     for first in range(0, count, height):
-        units = np.eye(height, count, first, result.dtype).reshape(*block, count)
-        rows = np.asarray(product(tf.constant(units))).reshape(height, -1)
-        result[first : first + height] = rows[: count - first]
+        rows = np.asarray(product(np.eye(height, count, first, result.dtype).reshape(*block, count)))
+        result[first : first + height] = rows.reshape(height, -1)[: count - first]
     return result
 
 
-def _reused(function: Function, record: tapes.Recorder, x: tf.Tensor, count: int) -> Any:
-    """For a `tf.function`, a trace that takes any x. It serves while f's graph and captures last."""
-    if not isinstance(function.f, tf.types.experimental.PolymorphicFunction):
-        return None
-    forward = graphs.trace(
-        lambda x: [tapes.flat_output(function, function.recorded(x)[1])], [tf.TensorSpec.from_tensor(x)]
-    )
-    # The trace calls f for each block, which must then be the same function each time.
-    if forward.graph.is_random or any("PyFunc" in name for name in forward.graph.operations):
-        return None
-    held = function.f, *forward.captures  # Kept with the trace, so that their ids stay theirs.
-    key = _callee_and_constants(forward.graph.function), function.layout.leaves, record, *map(id, held)
-    return _compiled.get(key, lambda: (_traced(functools.partial(record, function), x, count), held))[0]
+def _reusable(
+    function: Function, record: tapes.Recorder, vectorizes: bool, x: np.ndarray, count: int
+) -> _Products | None:
+    """A trace for any x. It calls f for each block, so f must be the same function each time."""
+    key = record, function.layout.leaves
+    products = _traced(functools.partial(record, function), key, x, count, vectorizes)
+    return None if products.traced.graph.is_random or products.traced.graph.calls_python else products
 
 
-def _callee_and_constants(function: Any) -> tuple[Any, ...]:
-    """What tells apart graphs that only call f: which of f's own traces they call, and with which `args`."""
-    constants = (operation for operation in function.graph.get_operations() if operation.type == "Const")
-    digests = (hashlib.sha256(c.get_attr("value").SerializeToString()).digest() for c in constants)
-    return *(callee.name for callee in function.children), *digests
+def _traced(
+    product_at: Callable[[tf.Tensor], tapes.Product],
+    key: Hashable,
+    x: np.ndarray,
+    count: int,
+    vectorizes: bool,
+) -> _Products:
+    def trace(*block: int) -> _Products:
+        def products(x: tf.Tensor, vectors: tf.Tensor) -> Any:
+            product = product_at(x)
 
+            def finish() -> list[tf.Tensor]:
+                return [tf.vectorized_map(product, vectors, warn=False) if block else product(vectors)]
 
-def _traced(product_at: Callable[[tf.Tensor], tapes.Product], x: tf.Tensor, count: int) -> Any:
-    """A graph of x and either one vector or a block of them."""
+            return finish() if key is None else graphs.Recording(key, finish)
 
-    def trace(*block: int) -> Any:
-        def products(x: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
-            return tf.vectorized_map(product_at(x), vectors, warn=False) if block else product_at(x)(vectors)
+        specs = [tf.TensorSpec(shape, x.dtype) for shape in (x.shape, (*block, count))]
+        return _Products(graphs.trace(products, specs), block)
 
-        specs = tf.TensorSpec.from_tensor(x), tf.TensorSpec([*block, count], x.dtype)
-        return tf.function(products, autograph=False).get_concrete_function(*specs)
-
-    if count <= TRACED_ROWS:
+    if not vectorizes:
         return trace()
-    traced = trace(BLOCK)
-    block = BLOCK * LARGEST_TENSOR // _largest_tensor(traced.inference_fn)[0]
-    return traced if block >= BLOCK else trace(block) if block > 1 else trace()
+    height = min(BLOCK, count)
+    whole = trace(height)
+    block = height * LARGEST_TENSOR // _largest_tensor(whole.traced.graph.function)[0]
+    return whole if block >= height else trace(block) if block > 1 else trace()
 
 
 def _largest_tensor(function: Any, outputs: Iterable[int] | None = None) -> tuple[int, list[int]]:

@@ -1,20 +1,15 @@
 """Products of a vector with a Jacobian or a Hessian. f is recorded once, and played back for each vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_gd.problem import Function, Layout
+from keras_gd.problem import Function
 
 Product = Callable[[tf.Tensor], tf.Tensor]
 Recorder = Callable[[Function, tf.Tensor], Product]
-
-_NO_DERIVATIVE = (
-    "f has no derivative: its result does not depend on x, or does so only outside TensorFlow or through "
-    'steps such as rounding. Compute it from x, or pass method="central" for an f in NumPy.'
-)
 
 
 def jacobian_rows(function: Function, x: tf.Tensor) -> Product:
@@ -22,7 +17,7 @@ def jacobian_rows(function: Function, x: tf.Tensor) -> Product:
     with _tape() as tape:
         sources, output = function.recorded(x, tape)
         flat = flat_output(function, output)
-    return lambda v: _joined(function.layout, tape.gradient(flat, sources, v), sources, must_depend=True)
+    return lambda v: function.layout.join_gradients(tape.gradient(flat, sources, v))
 
 
 def jacobian_columns(function: Function, x: tf.Tensor) -> Product:
@@ -33,7 +28,7 @@ def jacobian_columns(function: Function, x: tf.Tensor) -> Product:
     u = tf.ones_like(flat)
     with _tape() as outer:
         outer.watch(u)
-        row = _joined(function.layout, inner.gradient(flat, sources, u), sources, must_depend=True)
+        row = function.layout.join_gradients(inner.gradient(flat, sources, u))
     return lambda v: tf.convert_to_tensor(outer.gradient(row, u, v, unconnected_gradients="zero"))
 
 
@@ -44,8 +39,8 @@ def hessian_rows(function: Function, x: tf.Tensor) -> Product:
             sources, output = function.recorded(x, outer, inner)
             output = tf.convert_to_tensor(output)
         gradients = inner.gradient(output, sources) if output.dtype.is_floating else [None]
-        flat = _joined(function.layout, gradients, sources, must_depend=True)
-    return lambda v: _joined(function.layout, outer.gradient(flat, sources, v), sources, must_depend=False)
+        flat = function.layout.join_gradients(gradients)
+    return lambda v: function.layout.join_gradients(outer.gradient(flat, sources, v), must_depend=False)
 
 
 def flat_output(function: Function, output: Any) -> tf.Tensor:
@@ -60,10 +55,3 @@ def flat_output(function: Function, output: Any) -> tf.Tensor:
 
 def _tape(persistent: bool = True) -> tf.GradientTape:
     return tf.GradientTape(persistent, watch_accessed_variables=False)
-
-
-def _joined(layout: Layout, gradients: Sequence[Any], sources: Sequence[Any], must_depend: bool) -> tf.Tensor:
-    if must_depend and all(gradient is None for gradient in gradients):
-        raise ValueError(_NO_DERIVATIVE)
-    pairs = zip(sources, gradients, strict=True)
-    return layout.join_tensors([tf.zeros(s.shape, s.dtype) if g is None else g for s, g in pairs])

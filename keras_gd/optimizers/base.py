@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -45,7 +46,11 @@ class RuleOptimizer(internals.OpenOptimizer):
     """
 
     def __init__(self, learning_rate: Rate, lazy: bool = False, **options: Any) -> None:
-        super().__init__(checks.rate(learning_rate), backend.widest, **checks.options(options))
+        # Keras would number the name, and TensorFlow keeps 35 KB for ever for each variable's name.
+        name = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        super().__init__(
+            checks.rate(learning_rate), backend.widest, **{"name": name} | checks.options(options)
+        )
         self.lazy = arguments.flag("lazy", lazy)
         self._workings = _Workings()
 

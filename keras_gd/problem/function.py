@@ -1,7 +1,8 @@
 """A user's function, called at a flat vector."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import keras
@@ -65,6 +66,20 @@ class Function:
         self.inside = self.start if self.box is None else np.clip(self.start, *self.box)
         with self.restoring():
             self.output = self.at(self.inside)
+
+    @property
+    def is_frozen(self) -> bool:
+        """A `tf.function` reads what it closes over only once."""
+        return isinstance(self.f, tf.types.experimental.PolymorphicFunction)
+
+    @functools.cached_property
+    def kept(self) -> dict[Hashable, Any]:
+        """A place for traces. It outlasts this object where they cannot go stale."""
+        if not self.is_frozen or self.args:
+            return {}
+        # A trace holds the handles, so their ids stay theirs.
+        key = repr(self.layout.structure), self.layout.leaves, *(id(cell.handle) for cell in self.cells)
+        return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, {})
 
     def at(self, flat: np.ndarray, f: Callable[..., Any] | None = None) -> Any:
         """f at a NumPy vector, or another function that takes the same arguments."""

@@ -1,16 +1,22 @@
-"""Traced functions that are recognized by their graph, so that reused work is never stale."""
+"""Traced functions that are recognized by their graph, so that reused work is never stale.
 
+TensorFlow never frees what it has optimized or compiled. So data is passed into a graph and is no part of it,
+and one graph serves all calls that differ only in their data.
+"""
+
+import contextlib
 import dataclasses
-import hashlib
+import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from keras_gd.arrays import Array
+from keras_gd.problem import fingerprint
 
 Value = TypeVar("Value")
 
@@ -23,6 +29,12 @@ class Recent(Generic[Value]):
     def __init__(self, size: int) -> None:
         self._size, self._lock = size, threading.Lock()
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
+
+    def find(self, key: Hashable) -> Value | None:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         with self._lock:
@@ -46,6 +58,10 @@ class Graph:
         return not self.operations & _NOT_FOR_XLA
 
     @property
+    def calls_python(self) -> bool:
+        return any("PyFunc" in name for name in self.operations)
+
+    @property
     def is_random(self) -> bool:
         return any("Random" in name or name in ("Multinomial", "TruncatedNormal") for name in self.operations)
 
@@ -64,67 +80,96 @@ class Traced:
         return [np.asarray(output)[()] for output in outputs]
 
 
+class Recording(NamedTuple):
+    """A computation halfway: users' code has run, and what remains follows from its graph and `key`."""
+
+    key: Hashable
+    finish: Callable[[], Sequence[tf.Tensor]]
+
+
+class _Known(Exception):
+    """Ends a trace whose remainder was made before."""
+
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
+
+
 _graphs: Recent[Graph] = Recent(16)
+_remainders: Recent[Graph] = Recent(16)
 
 
 def trace(
-    function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec], for_xla: bool = False
+    function: Callable[..., Sequence[tf.Tensor] | Recording],
+    specs: Sequence[tf.TensorSpec],
+    for_xla: bool = False,
 ) -> Traced:
-    """Traces afresh, so what `function` closes over is read now. It must return a flat list of tensors."""
-    traceable = tf.function(lambda *inputs: function(*inputs), autograph=False, jit_compile=for_xla or None)
-    concrete = traceable.get_concrete_function(*specs)
-    definition = concrete.graph.as_graph_def(add_shapes=True)
+    """Traces afresh, so what `function` closes over is read now. It must give a flat list of tensors."""
+    halfway: Hashable = None
 
-    def described() -> Graph:
-        nodes = list(_nodes(definition))
-        shapes = (
-            output.shape for operation in concrete.graph.get_operations() for output in operation.outputs
-        )
-        numbers = sum(shape.num_elements() or 0 for shape in shapes)
-        return Graph(kept, frozenset(node.op for node in nodes), len(nodes), numbers)
+    def traceable(*inputs: tf.Tensor) -> Sequence[tf.Tensor]:
+        nonlocal halfway
+        outputs, graph = function(*inputs), tf.compat.v1.get_default_graph()
+        _lift_data(graph)
+        if not isinstance(outputs, Recording):
+            return outputs
+        key, captures = (fingerprint.exact(graph), outputs.key, for_xla), tuple(graph.external_captures)
+        if (known := _remainders.find(key)) and not graph.deferred_external_captures:
+            raise _Known(Traced(known, captures))
+        finished = outputs.finish()
+        halfway = key if len(graph.external_captures) == len(captures) else None
+        return finished
 
-    captures, kept = tuple(concrete.captured_inputs), concrete.inference_fn
+    try:
+        with _quietly():
+            concrete = tf.function(
+                traceable, autograph=False, jit_compile=for_xla or None
+            ).get_concrete_function(*specs)
+    except _Known as known:
+        return known.traced
+    captures = tuple(concrete.captured_inputs)
+    graph = _graphs.get((fingerprint.general(concrete.graph), for_xla), lambda: _kept(concrete))
+    return Traced(graph if halfway is None else _remainders.get(halfway, lambda: graph), captures)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """AutoGraph and the vectorizer log what they cannot do, which is no fault: f then runs another way."""
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _lift_data(graph: Any) -> None:
+    """Makes an input of each constant that holds data, as TensorFlow does for a captured tensor."""
+    inputs = {tensor.name for tensor in graph.internal_captures}
+    for operation in graph.get_operations():
+        if operation.type == "Const" and (constant := operation.outputs[0]).name not in inputs:
+            value = tf.get_static_value(constant)
+            if fingerprint.is_data(value):
+                with tf.init_scope():
+                    graph.add_capture(tf.constant(value), constant)
+
+
+def _kept(concrete: Any) -> Graph:
+    graph, function = concrete.graph, concrete.inference_fn
+    nodes = list(_nodes(function))
+    numbers = sum(
+        x.shape.num_elements() or 0 for operation in graph.get_operations() for x in operation.outputs
+    )
     # A graph that is kept must not keep the user's data. Reading `captures` drops a cached list of them.
-    concrete.graph.function_captures.clear()
-    _ = concrete.graph.captures
-    return Traced(_graphs.get((_fingerprint(definition), for_xla), described), captures)
+    for captured in graph.internal_captures:
+        if captured.op.type == "Const":
+            captured.op._clear_attr("value")
+    graph.function_captures.clear()
+    _ = graph.captures
+    return Graph(function, frozenset(node.op for node in nodes), len(nodes), numbers)
 
 
-def _nodes(definition: Any) -> Iterator[Any]:
-    yield from definition.node
-    for function in definition.library.function:
-        yield from function.node_def
-
-
-def _fingerprint(definition: Any) -> str:
-    """A digest that leaves out the serial numbers that TensorFlow gives to inner functions and inputs."""
-    functions = {function.signature.name: function for function in definition.library.function}
-
-    def digest(nodes: Any, header: bytes = b"") -> str:
-        total = hashlib.sha256(header)
-        inputs = {node.name: f"input {n}" for n, node in enumerate(nodes) if node.op == "Placeholder"}
-        for node in nodes:
-            node.name, node.input[:] = (
-                inputs.get(node.name, node.name),
-                [inputs.get(x, x) for x in node.input],
-            )
-            for label in "_gradient_op_type", "_user_specified_name":
-                node.attr.pop(label, None)
-            for attribute in node.attr.values():
-                for callee in (attribute.func, *attribute.list.func):
-                    if callee.name in functions:
-                        callee.name = inner(callee.name)
-            total.update(node.SerializeToString(deterministic=True))
-        return total.hexdigest()
-
-    digests: dict[str, str] = {}
-
-    def inner(name: str) -> str:
-        if name not in digests:
-            function = functions[name]
-            inputs, outputs = function.signature.input_arg, function.signature.output_arg
-            header = [arg.name for arg in inputs], [function.ret[arg.name] for arg in outputs]
-            digests[name] = digest(function.node_def, repr(header).encode())
-        return digests[name]
-
-    return digest(definition.node)
+def _nodes(function: Any) -> Iterator[Any]:
+    yield from function.cached_definition.node_def
+    for callee in function.children:
+        yield from callee.cached_definition.node_def

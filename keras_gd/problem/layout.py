@@ -89,6 +89,16 @@ class Layout:
         parts = [tf.cast(part, self.dtype) for part in parts]
         return tf.concat(parts, 0) if len(parts) > 1 else parts[0]
 
+    def join_gradients(self, gradients: Sequence[Any], must_depend: bool = True) -> tf.Tensor:
+        """What a tape gave for each leaf, where None is 0."""
+        if must_depend and all(gradient is None for gradient in gradients):
+            raise ValueError(
+                "f has no gradient: its result does not depend on x, or does so only outside TensorFlow or "
+                'through steps such as rounding. Compute it from x, or for an f in NumPy choose "central".'
+            )
+        pairs = zip(self.leaves, gradients, strict=True)
+        return self.join_tensors([tf.zeros(leaf.shape, leaf.dtype) if g is None else g for leaf, g in pairs])
+
     def split_tensor(self, flat: tf.Tensor) -> list[tf.Tensor]:
         parts = tf.split(flat, [leaf.size for leaf in self.leaves]) if len(self.leaves) > 1 else [flat]
         tensors = []

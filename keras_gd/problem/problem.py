@@ -1,10 +1,8 @@
 """A scalar f with its gradient, by autodiff, by differences or from the user's own function."""
 
-import contextlib
 import functools
-import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -77,20 +75,23 @@ class Problem:
         value, gradient = self.differentiated(tf.constant(x), must_depend=np.array_equal(x, self.start))
         return np.float64(value), np.asarray(gradient)
 
-    def differentiated(self, x: tf.Tensor, must_depend: bool = True) -> list[tf.Tensor]:
+    def differentiated(self, x: tf.Tensor, must_depend: bool = True) -> Sequence[tf.Tensor]:
         """f and its flat gradient, as tensors."""
+        return self._recording(x, must_depend).finish()
+
+    def _recording(self, x: tf.Tensor, must_depend: bool = True) -> graphs.Recording:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             sources, output = self.function.recorded(x, tape, autograph=self.needs_autograph)
             output = tf.convert_to_tensor(output)
-        gradients = tape.gradient(output, sources) if output.dtype.is_floating else [None] * len(sources)
-        if must_depend and all(gradient is None for gradient in gradients):
-            raise ValueError(
-                "f has no gradient: its value does not depend on x, or does so only outside TensorFlow or "
-                'through steps such as rounding. Compute it from x, or pass gradient="central" for NumPy.'
-            )
-        filled = [tf.zeros_like(s) if g is None else g for s, g in zip(sources, gradients, strict=True)]
-        value = output if output.shape == () else tf.reshape(output, ())
-        return [tf.cast(value, "float64"), self.layout.join_tensors(filled)]
+
+        def finish() -> list[tf.Tensor]:
+            gradients = tape.gradient(output, sources) if output.dtype.is_floating else [None] * len(sources)
+            value = output if output.shape == () else tf.reshape(output, ())
+            return [tf.cast(value, "float64"), self.layout.join_gradients(gradients, must_depend)]
+
+        return graphs.Recording(
+            ("gradient", tf.is_symbolic_tensor(output) and output.name, self.layout.leaves), finish
+        )
 
     @functools.cached_property
     def traced(self) -> graphs.Traced | None:
@@ -125,17 +126,11 @@ class Problem:
         self.traced = compiled
 
     def _graph(self, for_xla: bool = False) -> graphs.Traced:
-        """A `tf.function` has frozen what it closes over, so its trace can be kept with it."""
-        function, layout = self.function, self.layout
-        is_frozen = isinstance(function.f, tf.types.experimental.PolymorphicFunction)
-        may_keep = is_frozen and not function.args and not function.variables
-        kept = vars(function.f).setdefault("keras_gd_traces", {}) if may_keep else {}
-        key = may_keep and (repr(layout.pack([0] * len(layout.leaves))), layout.leaves, for_xla)
+        kept, key = self.function.kept, ("gradient", for_xla)
         if key not in kept:
-            with quiet_tensorflow():
-                kept[key] = graphs.trace(
-                    self.differentiated, [tf.TensorSpec([layout.size], layout.dtype)], for_xla
-                )
+            kept[key] = graphs.trace(
+                self._recording, [tf.TensorSpec([self.layout.size], self.layout.dtype)], for_xla
+            )
         return kept[key]
 
     def _trace(self) -> graphs.Traced | None:
@@ -204,15 +199,3 @@ def _checked(output: Any) -> np.ndarray:
     if array.dtype.kind not in "iuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"f must return one real number. It returned {output!r}")
     return array
-
-
-@contextlib.contextmanager
-def quiet_tensorflow() -> Iterator[None]:
-    """AutoGraph warns about an f without a source file, which is no fault: it then runs eagerly."""
-    logger = tf.get_logger()
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -14,7 +14,6 @@ from keras_gd.arrays import Array
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
-from keras_gd.problem.problem import quiet_tensorflow
 from keras_gd.solver import progress as bars
 from keras_gd.solver import report, single, solve
 from keras_gd.solver.arrays import MANY
@@ -122,11 +121,8 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
         return [values[:, None], gradients]
 
     try:
-        with quiet_tensorflow():
-            traced = graphs.trace(
-                evaluate, [tf.TensorSpec([None, problem.layout.size], problem.layout.dtype)]
-            )
-            traced(problem.start[None])
+        traced = graphs.trace(evaluate, [tf.TensorSpec([None, problem.layout.size], problem.layout.dtype)])
+        traced(problem.start[None])
     except Exception:  # An operation that cannot be vectorized.
         return None
     return traced

@@ -121,16 +121,28 @@ def test_every_way_of_filling_the_matrix(n, wrap, monkeypatch):
     assert blocks == [(rows.BLOCK,) if n == 260 else ()] * 2
 
 
-def test_a_tf_function_is_traced_once_and_never_stale(monkeypatch):
-    traces, trace = [], rows._traced
-    monkeypatch.setattr(rows, "_traced", lambda *given: traces.append(1) or trace(*given))
-    factor, x = tf.Variable(1.0, dtype="float64"), np.arange(20.0)
+def test_a_tf_function_is_vectorized_once_and_never_stale(monkeypatch):
+    traces, vectorize = [], tf.vectorized_map
+    monkeypatch.setattr(
+        tf, "vectorized_map", lambda *given, **named: traces.append(1) or vectorize(*given, **named)
+    )
+    factor, x = tf.Variable(1.0, dtype="float64"), np.arange(210.0)
     f = tf.function(lambda x, data: factor * data * x**2)
-    calculus.jacobian(f, x + 1, args=(np.ones(20),))
+    calculus.jacobian(f, x + 1, args=(np.ones(210),))
     factor.assign(3)
-    np.testing.assert_allclose(calculus.jacobian(f, x, args=(np.ones(20),)), np.diag(6 * x))
+    np.testing.assert_allclose(calculus.jacobian(f, x, args=(np.ones(210),)), np.diag(6 * x))
+    np.testing.assert_allclose(calculus.jacobian(f, x, args=(np.full(210, 2.0),)), np.diag(12 * x))
     assert len(traces) == 1
-    np.testing.assert_allclose(calculus.jacobian(f, x, args=(np.full(20, 2.0),)), np.diag(12 * x))
+
+
+@pytest.mark.parametrize("n", [1, 4, 40])
+def test_a_tf_function_that_comes_again_and_again(n):
+    factor = tf.Variable(1.0, dtype="float64")
+    f = tf.function(lambda x: factor * tf.reduce_sum(x**3))
+    for call, x in enumerate(np.random.default_rng(n).normal(size=(rows.HABIT + 2, n))):
+        factor.assign(call + 1)
+        np.testing.assert_allclose(calculus.hessian(f, x), np.diag(6 * (call + 1) * x))
+        np.testing.assert_allclose(calculus.jacobian(f, x), [3 * (call + 1) * x**2])
 
 
 def test_blocks_do_not_shrink_for_gradients_that_are_never_computed(monkeypatch):
