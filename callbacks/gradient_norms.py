@@ -3,10 +3,11 @@
 import math
 import os
 
-from keras_gd import events
 from keras_gd.callbacks.gradient_summary import summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
+from keras_gd.support import events
+from keras_gd.support.names import distinct_names
 
 
 class GradientNorms(Listener):
@@ -48,11 +49,11 @@ class GradientNorms(Listener):
     def due(self) -> float:
         session = self.session
         if not self.history or (self.every == "epoch" and self._logged_epoch != session.epoch):
-            return session.made + 1
+            return session.count.made + 1
         return (
             math.inf
             if isinstance(self.every, str)
-            else session.made + self.every - session.updates % self.every
+            else session.count.made + self.every - session.count.updates % self.every
         )
 
     def detail(self, is_due: bool) -> Detail:
@@ -63,11 +64,11 @@ class GradientNorms(Listener):
         if isinstance(self.every, str):
             is_due = self._logged_epoch != session.epoch
         else:
-            is_due = not self.history or session.updates % self.every < row.updates
+            is_due = not self.history or session.count.updates % self.every < row.updates
         if not (row.updates and is_due):
             return
         if not row.has_moves:
-            if session.applies_no_optimizer:
+            if session.count.applies_no_optimizer:
                 raise ValueError(
                     "`GradientNorms` needs a `train_step` that updates through an optimizer of the model."
                 )
@@ -75,19 +76,19 @@ class GradientNorms(Listener):
         self._logged_epoch = session.epoch
         scalars = self._scalars(row)
         earlier = len(self.history.get("step", []))
-        for tag, value in (scalars | {"step": session.updates}).items():
+        for tag, value in (scalars | {"step": session.count.updates}).items():
             if tag not in self.history:
                 self.history[tag] = [0.0] * earlier
             self.history[tag].append(value)
         if self._log:
-            self._log.write(session.updates, scalars)
+            self._log.write(session.count.updates, scalars)
 
     def _scalars(self, row: Row) -> dict[str, float]:
         if any(id(norms.variable) not in self._names for norms in row.norms) or not self._names:
             variables = {
                 id(v): v for v in [*self.session.model.trainable_variables, *(n.variable for n in row.norms)]
             }
-            self._names |= dict(zip(variables, events.distinct_names(variables.values()), strict=True))
+            self._names |= dict(zip(variables, distinct_names(variables.values()), strict=True))
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}

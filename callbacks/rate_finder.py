@@ -8,13 +8,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd import arguments, extras
-from keras_gd import keras_internals as internals
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.step import patched
 from keras_gd.callbacks.schedule import Schedule
-from keras_gd.snapshot import Snapshot
+from keras_gd.support import arguments, extras
+from keras_gd.support import keras_internals as internals
 
 SMOOTHING = 9  # Updates.
 BLOW_UP = 4  # Times the first loss.
@@ -82,7 +82,7 @@ class _Sweep(Listener):
         self.start = Snapshot(_state(self.session.model))
 
     def due(self) -> float:
-        return self.session.made + 1
+        return self.session.count.made + 1
 
     def hear(self, row: Row) -> None:
         if row.loss is None:
@@ -102,7 +102,7 @@ class _Sweep(Listener):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.session.steps == self._steps_before_epoch:
             raise ValueError(
-                f"The data ran out after {self.session.made} of the sweep's {self.updates} updates. "
+                f"The data ran out after {self.session.count.made} of the sweep's {self.updates} updates. "
                 "Let it repeat, or lower `updates`."
             )
         self._steps_before_epoch = self.session.steps

@@ -41,5 +41,5 @@ class ReduceWhen(RuleCallback):
     def check(self, f: float) -> None:
         if reasons := self.reasons(f):
             self.session.cut_rate(self.factor)
-            self.say(f"rate times {self.factor:g} after {self.session.made} updates. {join(reasons)}.")
+            self.say(f"rate times {self.factor:g} after {self.session.count.made} updates. {join(reasons)}.")
             self.restart()

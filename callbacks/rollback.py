@@ -5,12 +5,12 @@ from typing import Any
 
 import keras
 
-from keras_gd import arguments
-from keras_gd import keras_internals as internals
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.rate import checked_factor
 from keras_gd.callbacks.probe.row import Row
-from keras_gd.snapshot import Snapshot
+from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
 
 MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
@@ -117,7 +117,7 @@ class Rollback(Listener):
 
     def _roll_back(self, event: str) -> None:
         session = self.session
-        event += f" after {session.made} updates."
+        event += f" after {session.count.made} updates."
         self._restore()
         session.roll_back()
         self._restored_at = session.steps
@@ -125,7 +125,9 @@ class Rollback(Listener):
             self.rollbacks += 1
             session.cut_rate(self.factor)
             retry = f"retry {self.rollbacks} of {self.retries}"
-            self._report(f"{event} Back at update {session.updates}, rate times {self.factor:g} ({retry}).")
+            self._report(
+                f"{event} Back at update {session.count.updates}, rate times {self.factor:g} ({retry})."
+            )
         else:
             advice = "Try a smaller learning rate or clipping, and check the data for NaN."
             self._report(f"{event} No retries are left; the model is at its last good state. {advice}")

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras.optimizers.schedules import LearningRateSchedule
 
-from keras_gd import arguments
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.schedules import SHAPES, NamedSchedule, checked_warmup, warmup_length
+from keras_gd.support import arguments
 
 BLOCK = 1024
 
@@ -60,14 +60,14 @@ class Schedule(Listener):
                 "This `Schedule` needs the length of the run, and the data does not tell its own. Pass "
                 '`steps_per_epoch` to `fit`, or `every="epoch"` to `Schedule`.'
             )
-        return epochs * self.params["steps"] // self.session.batches_per_update
+        return epochs * self.params["steps"] // self.session.count.batches_per_update
 
     def before_first_step(self) -> None:
         session = self.session
         if isinstance(self.schedule, str) and self.every != "epoch":
             self._start = self._updates_in(session.epoch)
-            if session.may_skip and 0 < session.updates < self._start:
-                self._start = session.updates  # Loss scaling skipped some steps of the earlier epochs.
+            if session.count.may_skip and 0 < session.count.updates < self._start:
+                self._start = session.count.updates  # Loss scaling skipped some steps of the earlier epochs.
 
     def _rate(self, ahead: int) -> float:
         session = self.session
@@ -75,7 +75,7 @@ class Schedule(Listener):
             place = session.epoch
         else:
             place = ahead + (
-                self._start + session.made if isinstance(self.schedule, str) else session.updates
+                self._start + session.count.made if isinstance(self.schedule, str) else session.count.updates
             )
             place -= place % self.every
         value = self._value(place)

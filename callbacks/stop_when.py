@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from keras_gd import arguments
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.stopping.best_weights import BestWeights
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
@@ -13,6 +12,7 @@ from keras_gd.status import Status
 from keras_gd.stop import verdict
 from keras_gd.stop.checker import join
 from keras_gd.stop.rules import Rule, checked, is_budget
+from keras_gd.support import arguments
 
 LEAST_UPDATES = 100  # That the default rule averages over, or an epoch if that is shorter.
 
@@ -139,7 +139,7 @@ class StopWhen(RuleCallback):
     def end(self) -> None:
         session = self.session
         epochs = session.epoch - session.first_epoch + 1 if session.steps else 0
-        self.stopped_at = epochs if self.every == "epoch" else session.made
+        self.stopped_at = epochs if self.every == "epoch" else session.count.made
         if session.failure:
             self._ending = Status.DIVERGED, session.failure
         ending = self._ending or self._other_ending(epochs)

@@ -8,8 +8,8 @@ import keras
 from keras import ops
 from keras.optimizers import schedules
 
-from keras_gd import arguments
-from keras_gd.arrays import Array
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array
 
 
 def _one_cycle(length: int) -> Callable[[Array], Array]:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd import keras_internals as internals
-from keras_gd.arrays import Array
 from keras_gd.backends import backend
 from keras_gd.callbacks.probe.row import Detail
 from keras_gd.callbacks.probe.step import VECTOR, ProbedStep, patched
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Array
 
 
 class Output(NamedTuple):

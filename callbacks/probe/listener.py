@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 
-from keras_gd import arguments
 from keras_gd.callbacks.probe.row import Detail, Row
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.support import arguments
 
 
 class Listener(keras.callbacks.Callback):
@@ -30,8 +30,8 @@ class Listener(keras.callbacks.Callback):
         logs = {} if logs is None else logs
         if self.session.steps:
             self.end_epoch(logs)
-        if self.session.rate.is_steered or self.session.rate.may_cut:
-            logs["learning_rate"] = self.session.last_rate
+        if self.session.rate.is_driven:
+            logs["learning_rate"] = self.session.count.last_rate
 
     def on_train_end(self, logs: Any = None) -> None:
         self.end()
@@ -45,7 +45,7 @@ class Listener(keras.callbacks.Callback):
         """The first batch is there, so `session.build()` works."""
 
     def due(self) -> float:
-        """The value of `session.made` at which it must next hear, with the weights as they are then."""
+        """The value of `session.count.made` at which it must next hear, with the weights as they are then."""
         return math.inf
 
     def detail(self, is_due: bool) -> Detail:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import keras
 
-from keras_gd import arguments
-from keras_gd import keras_internals as internals
 from keras_gd.backends import backend
+from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
 
 
 class Rate:
@@ -33,6 +33,11 @@ class Rate:
     @property
     def is_steered(self) -> bool:
         return self._schedule is not None or (self.may_cut and not self._is_cut_in_place)
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether a callback may change the rate."""
+        return self._schedule is not None or self.may_cut
 
     def cut(self, factor: float) -> None:
         if self._is_cut_in_place:

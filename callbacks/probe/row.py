@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import keras
 
-from keras_gd.arrays import Variable
+from keras_gd.support.arrays import Variable
 
 
 class Detail(enum.IntEnum):

@@ -1,19 +1,19 @@
 """One `fit`, as all our callbacks in it see it."""
 
 import contextlib
-import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from keras_gd import keras_internals as internals
-from keras_gd.arrays import Variable
+from keras_gd.callbacks.probe.count import Count
 from keras_gd.callbacks.probe.driver import Output, driver_for
 from keras_gd.callbacks.probe.rate import Rate
-from keras_gd.callbacks.probe.row import Applied, Detail, Row
+from keras_gd.callbacks.probe.row import Detail
 from keras_gd.stop.verdict import LossTrend
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Variable
 
 if TYPE_CHECKING:
     from keras_gd.callbacks.probe.listener import Listener
@@ -28,8 +28,7 @@ class Session:
     """Takes over each execution of `fit`, runs the lightest step that serves the listeners, and tells them.
 
     Attributes:
-        made: The updates of this `fit` that were heard.
-        updates: `optimizer.iterations` at that point.
+        count: The updates that were heard.
         trend: The batch losses.
         sample: The first batches.
         is_guarded: Whether a listener undoes blow-ups.
@@ -43,22 +42,16 @@ class Session:
             )
         self.model, self.params = model, params
         self.fit_call = internals.running_fit()
-        self.driver, self.rate = driver_for(model), Rate(model.optimizer)
+        self.driver, self.rate, self.count = driver_for(model), Rate(model.optimizer), Count(model.optimizer)
         self.trend = LossTrend(params.get("steps"))
         self.listeners: list[Listener] = []
         self.sample: list[Any] = []
         self.failure: str | None = None
-        self.is_guarded = self.applies_no_optimizer = False
-        self.made = self.steps = self._rollbacks = 0
+        self.is_guarded = self._has_stale_metrics = False
+        self.steps = self._unheard_steps = self._rollbacks = 0
         self.epoch = self.first_epoch = -1
-        self.last_rate = math.nan
-        self._optimizer = model.optimizer
         self._history = getattr(model, "history", None)
         self._unheard: list[Output] = []
-        self._unheard_steps, self._samples, self._has_stale_metrics = 0, 0.0, False
-        self._pace = 1  # The most `apply` calls that one step has made.
-        self.may_skip = internals.inner(model.optimizer) is not model.optimizer
-        self._count_anew()
 
     @classmethod
     def join(cls, listener: "Listener") -> "Session":
@@ -72,14 +65,6 @@ class Session:
     def leave(self, listener: "Listener") -> None:
         self.listeners.remove(listener)
         _sessions.pop(id(self.params), None)
-
-    @property
-    def batches_per_update(self) -> int:
-        return internals.inner(self._optimizer).gradient_accumulation_steps or 1
-
-    @property
-    def updates(self) -> int:
-        return self._calls // self.batches_per_update
 
     @property
     def has_stock_step(self) -> bool:
@@ -107,7 +92,7 @@ class Session:
         """After a listener has restored earlier weights: the rows not yet heard never happened."""
         self._rollbacks += 1
         self._unheard.clear()
-        self._count_anew()
+        self.count.read_anew()
         self._has_stale_metrics = True  # Reset at the next step: an epoch that ends first would log zeros.
         for listener in self.listeners:
             listener.rolled_back()
@@ -115,10 +100,7 @@ class Session:
     def begin_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
             self.epoch, self.first_epoch = epoch, self.first_epoch if self.steps else epoch
-            self._count_anew()  # Another callback may have loaded a checkpoint.
-
-    def _count_anew(self) -> None:
-        self._calls = int(keras.ops.convert_to_numpy(internals.calls(self._optimizer)))
+            self.count.read_anew()  # Another callback may have loaded a checkpoint.
 
     def arm(self) -> None:
         """Stands in for `train_function` for one call, so that no exception can leave the model changed."""
@@ -159,12 +141,11 @@ class Session:
             self.listeners[0].end_execution()
 
     def _updates_after(self, steps: int) -> int:
-        calls = self._calls + (self._unheard_steps + steps) * self._pace
-        return calls // self.batches_per_update - self.updates
+        return self.count.expected(self._unheard_steps + steps)
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, none of them past an update that is due, and returns how many."""
-        is_sample = len(self.sample) < SAMPLE_BATCHES and self._samples < SAMPLE_SIZE
+        is_sample = len(self.sample) < SAMPLE_BATCHES and self.count.samples < SAMPLE_SIZE
         is_single = is_sample or self._has_stale_metrics
         batch = self.driver.next_batch() if is_single else None
         if is_sample:
@@ -175,7 +156,7 @@ class Session:
             self.driver.attach()
             self.model.reset_metrics()
             self._has_stale_metrics = False
-        dues = [listener.due() - self.made for listener in self.listeners]
+        dues = [listener.due() - self.count.made for listener in self.listeners]
 
         def detail(step: int) -> Detail:
             reached = self._updates_after(step)
@@ -184,7 +165,7 @@ class Session:
             return max(one.detail(reached >= due) for one, due in zip(self.listeners, dues, strict=True))
 
         # The schedule cannot look ahead while it is open whether a step is an update.
-        is_blind = self.rate.is_steered and self.may_skip
+        is_blind = self.rate.is_steered and self.count.may_skip
         count, wanted, due = 1, detail(1), min(dues)
         if most > 1 and not is_single and not is_blind and self.driver.can_loop():
             while count < most and self._updates_after(count) < due and detail(count + 1) == wanted:
@@ -224,32 +205,14 @@ class Session:
         while self._unheard:
             step, layout, vectors = self._unheard.pop(0)
             for vector in np.atleast_2d(keras.ops.convert_to_numpy(vectors)).tolist():
-                row, rollbacks = self._row(*step.decode(vector, layout)), self._rollbacks
+                row, rollbacks = self.count.row(*step.decode(vector, layout)), self._rollbacks
+                if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
+                    raise ValueError(
+                        "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use."
+                    )
                 for listener in self.listeners:
                     listener.hear(row)
                     if self._rollbacks > rollbacks:
                         return
                 if row.loss is not None and not row.skipped:
                     self.trend.add(row.loss)
-
-    def _row(self, loss: float | None, samples: float, applied: list[Applied]) -> Row:
-        if applied and all(one.optimizer is not self._optimizer for one in applied):
-            if self.rate.is_steered or self.rate.may_cut:
-                raise ValueError(
-                    "Callbacks can only set the rate of `model.optimizer`, which `train_step` does not use."
-                )
-            self._optimizer = applied[0].optimizer
-            self._count_anew()
-            self._calls -= sum(one.calls for one in applied if one.optimizer is self._optimizer)
-        own = [one for one in applied if one.optimizer is self._optimizer]
-        calls = sum(one.calls for one in own) if applied else 1  # A step without an optimizer is an update.
-        before, self.applies_no_optimizer = self.updates, not applied
-        self._calls += calls
-        self._samples += samples
-        self._pace, self.may_skip = max(self._pace, calls), self.may_skip or calls != self._pace
-        self.made += self.updates - before
-        if own and self.updates > before:
-            self.last_rate = own[-1].rate
-        norms = {id(norms.variable): norms for one in applied if one.calls for norms in one.norms}
-        skipped = not calls and internals.inner(self._optimizer) is not self._optimizer
-        return Row(loss, samples, skipped, self.updates - before, self.last_rate, list(norms.values()))

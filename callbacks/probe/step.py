@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import keras
 
-from keras_gd import keras_internals as internals
-from keras_gd.arrays import Array, Variable
 from keras_gd.backends import backend
 from keras_gd.backends.base import entries
 from keras_gd.callbacks.probe.row import Applied, Detail, Norms
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Array, Variable
 
 xp = backend.xp
 VECTOR = "keras_gd_probe"  # Its key in the logs. It has a batch axis, which several workers average over.

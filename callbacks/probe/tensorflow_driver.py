@@ -9,12 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array
 from keras_gd.backends import backend
 from keras_gd.backends.tensorflow.shared import Handle
 from keras_gd.callbacks.probe.driver import Driver, Output
 from keras_gd.callbacks.probe.row import Detail
 from keras_gd.callbacks.probe.step import VECTOR, patched
+from keras_gd.support.arrays import Array
 
 
 class TensorFlowDriver(Driver):

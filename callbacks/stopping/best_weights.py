@@ -2,9 +2,9 @@
 
 import math
 
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.session import Session
 from keras_gd.callbacks.stopping.rule_callback import Interval
-from keras_gd.snapshot import Snapshot
 
 
 class BestWeights:

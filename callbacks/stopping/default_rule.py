@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_gd.arrays import NUMPY
 from keras_gd.stop.rules import NoImprovement, Record
+from keras_gd.support.arrays import NUMPY
 
 GAIN = 1e-3  # A smaller relative gain on the best value is none.
 PATIENCE = 20  # The least checks to wait for a gain,

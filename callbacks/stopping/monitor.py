@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
-from keras_gd import arguments
-from keras_gd import keras_internals as internals
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
 
 _LOWER = re.compile(r"loss|err|entropy|divergence|perplexity|distance|hinge|(^|_)(r?m[as]p?l?e|nll)(_|$)")
 _HIGHER = re.compile(

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.session import Session
-from keras_gd.snapshot import Snapshot
 
 CHANCE = 0.05  # A skill below this is none.
 UNMISTAKABLE = 0.5  # A skill that random weights hardly ever have.
@@ -29,9 +29,9 @@ class Progress:
         self._session = session
         # Another `compile` may bring another loss, whose values do not compare.
         known, key = _starts.get(session.model, {}), id(session.model.optimizer)
-        self._start = known.get(key) if session.updates else None
+        self._start = known.get(key) if session.count.updates else None
         if self._start is None:
-            self._start = _Start(session.trend.head, is_fresh=not session.updates)
+            self._start = _Start(session.trend.head, is_fresh=not session.count.updates)
             _starts[session.model] = {key: self._start}
 
     @property
@@ -43,7 +43,7 @@ class Progress:
         """Whether the loss must have fallen in training that no `StopWhen` watched."""
         session = self._session
         assert self._start is not None
-        if not session.last_rate * session.updates >= LEAST_TRAINING:
+        if not session.count.last_rate * session.count.updates >= LEAST_TRAINING:
             return False
         skill = self.skill()
         if self._start.is_fresh:

@@ -4,12 +4,12 @@ import dataclasses
 import math
 from typing import Any
 
-from keras_gd import arguments
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Row
 from keras_gd.callbacks.stopping.monitor import Monitor
 from keras_gd.stop.checker import Checker
 from keras_gd.stop.rules import NoImprovement, Reading, Record, Rule
+from keras_gd.support import arguments
 
 
 @dataclasses.dataclass
@@ -70,7 +70,7 @@ class RuleCallback(Listener):
 
     def restart(self) -> None:
         """Starts the rule afresh."""
-        self.interval, self._origin = Interval(), self.session.made
+        self.interval, self._origin = Interval(), self.session.count.made
         self.checker = None if self.rule is None else Checker(self.rule, self._variables())
 
     def rolled_back(self) -> None:
@@ -81,14 +81,14 @@ class RuleCallback(Listener):
     def due(self) -> float:
         if isinstance(self.every, str):
             return math.inf
-        return self.session.made + self.every - self.interval.updates
+        return self.session.count.made + self.every - self.interval.updates
 
     def detail(self, is_due: bool) -> Detail:
         return Detail.GRADIENTS if "gradient" in self.needs else Detail.LOSS
 
     def hear(self, row: Row) -> None:
         self.interval.add(row)
-        if self.due() <= self.session.made:
+        if self.due() <= self.session.count.made:
             if self.watched.name == "loss" and self.interval.batches:
                 self._check(self.interval.loss_sum / self.interval.batches)
             else:
@@ -125,7 +125,7 @@ class RuleCallback(Listener):
         """Checks the rule."""
         assert self.checker is not None
         gradient_norm = math.sqrt(self.interval.gradient_square_sum / self.interval.updates)
-        return self.checker.check(self.session.made - self._origin, f, gradient_norm, self._variables())
+        return self.checker.check(self.session.count.made - self._origin, f, gradient_norm, self._variables())
 
     def _variables(self) -> list[Any]:
         return self.session.weights(trainable=True) if "w" in self.needs else []

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
 
-from keras_gd.arrays import Array, Arrays, Variable, working_dtype
 from keras_gd.backends.kernels import Kernel
-from keras_gd.interrupts import uninterrupted
+from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
+from keras_gd.support.interrupts import uninterrupted
 
 Cell: TypeAlias = Any  # A variable in the form that `read` and `write` take.
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from keras_gd.arrays import Array, Arrays, working_dtype
 from keras_gd.backends.base import Backend, Cell
+from keras_gd.support.arrays import Array, Arrays, working_dtype
 
 
 def _pure(action: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., list[Array]]:

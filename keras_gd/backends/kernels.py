@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from keras_gd.arrays import Array
+from keras_gd.support.arrays import Array
 
 
 class SgdKernel(NamedTuple):

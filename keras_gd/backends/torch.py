@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from keras_gd.arrays import Array, Arrays, working_dtype
 from keras_gd.backends.base import Backend, Cell
 from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
+from keras_gd.support.arrays import Array, Arrays, working_dtype
 
 
 class TorchArrays(Arrays):

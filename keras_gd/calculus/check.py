@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments
 from keras_gd.calculus import differences
 from keras_gd.calculus.setting import problem_for, require_finite
 from keras_gd.problem import Layout, Problem
+from keras_gd.problem.differences import slope as slope_of
+from keras_gd.support import arguments
 
 RATIO = 4.0  # Between the steps that are tried for a doubtful coordinate.
 LADDER = 0.7  # Those steps go down to about this power of the rounding error.
@@ -65,7 +66,10 @@ def check_gradient(
         require_finite(problem)
         x, share = problem.start, problem.eps ** (1 / 3)
         given = problem.evaluate(x)[1].astype("float64")
-        sizes = differences.slope_steps(differences.values(problem), x, problem.eps, problem.rounded) / share
+        sizes = (
+            differences.slope_steps(differences.values(problem), x, problem.eps, problem.function.nearest)
+            / share
+        )
         measures = [_measured(problem, j, size, given[j]) for j, size in enumerate(sizes)]
         expected, uncertainty, steepness = np.transpose(measures)
         scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
@@ -95,7 +99,7 @@ def _measured(problem: Problem, j: int, size: float, given: float) -> tuple[floa
     x, eps, share, field = problem.start, problem.eps, problem.eps ** (1 / 3), differences.values(problem)
 
     def slope(step: float, center: np.ndarray | None = None) -> float:
-        return float(differences.slope(field, x, j, step, problem.rounded, center))
+        return float(slope_of(field, x, j, step, problem.function.nearest, center, central=center is None))
 
     noise = eps * abs(problem.first_value)
     usual = slope(share * size)

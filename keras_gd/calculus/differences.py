@@ -1,4 +1,4 @@
-"""Differences of functions that return several numbers: a model's outputs, or a gradient."""
+"""Whole matrices by differences, with steps chosen for one point more carefully than a run can afford."""
 
 import functools
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from keras_gd.problem import Problem
+from keras_gd.problem.differences import Field, slope
 
-Field = Callable[[np.ndarray], np.ndarray]
 FEW = 32  # Up to this many coordinates, each is moved on its own, by a step that suits it.
 MOST_SIZES = 12  # That are tried for a small coordinate.
 
@@ -47,35 +47,9 @@ def steps_for(estimate: Callable[[int, float], np.ndarray], x: np.ndarray, share
     return steps
 
 
-def slope_steps(field: Field, x: np.ndarray, eps: float, rounded: Field) -> np.ndarray:
+def slope_steps(field: Field, x: np.ndarray, eps: float, nearest: Field) -> np.ndarray:
     """The steps for central differences of a field."""
-    return steps_for(lambda j, step: slope(field, x, j, step, rounded), x, eps ** (1 / 3))
-
-
-def slope(
-    field: Field, x: np.ndarray, j: int, step: float, rounded: Field, center: np.ndarray | None = None
-) -> np.ndarray:
-    """The derivative by coordinate j: forward if the value at x is given, and otherwise central.
-
-    Where the field is not finite on one side, the other side serves alone.
-    """
-
-    def sample(step: float) -> tuple[float, np.ndarray]:
-        moved = x.copy()
-        moved[j] += step
-        moved = rounded(moved)
-        return float(moved[j]) - float(x[j]), field(moved)
-
-    ahead, high = sample(step)
-    if center is not None and np.isfinite(high).all():
-        return (high - center) / ahead
-    behind, low = sample(-step)
-    result = (high - low) / (ahead - behind)
-    if np.isfinite(result).all():
-        return result
-    center = field(x) if center is None else center
-    one_sided = np.where(np.isfinite(high), (high - center) / ahead, (low - center) / behind)
-    return np.where(np.isfinite(result), result, one_sided)
+    return steps_for(lambda j, step: slope(field, x, j, step, nearest), x, eps ** (1 / 3))
 
 
 def step_along(x: np.ndarray, direction: np.ndarray, share: float) -> float:
@@ -92,31 +66,31 @@ def columns(
     field: Field,
     x: np.ndarray,
     steps: np.ndarray,
-    rounded: Field,
+    nearest: Field,
     shape: tuple[int, ...],
     center: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The Jacobian of a field whose values have this shape."""
+    """The Jacobian of a field whose values have this shape: forward if the value at x is given."""
     matrix = np.empty((*shape, len(x)), x.dtype)
     for j, step in enumerate(steps):
-        matrix[..., j] = slope(field, x, j, step, rounded, center)
+        matrix[..., j] = slope(field, x, j, step, nearest, center, central=center is None)
     return matrix
 
 
 def hessian(problem: Problem, x: np.ndarray) -> np.ndarray:
     """Central differences of the user's gradient, or of differences of f."""
-    f, rounded = values(problem), problem.rounded
+    f, nearest = values(problem), problem.function.nearest
 
     def curvature(j: int, step: float) -> np.ndarray:
-        return slope(lambda near: slope(f, near, j, step, rounded), x, j, step, rounded)
+        return slope(lambda near: slope(f, near, j, step, nearest), x, j, step, nearest)
 
     if problem.method == "function":
         field = gradients(problem)
-        steps = slope_steps(field, x, problem.eps, rounded)
+        steps = slope_steps(field, x, problem.eps, nearest)
     else:  # A gradient's usual short steps would leave too much rounding.
         steps = steps_for(curvature, x, problem.eps ** (1 / 4))
-        field = functools.partial(columns, f, steps=steps, rounded=rounded, shape=())
-    matrix = columns(field, x, steps, rounded, x.shape)
+        field = functools.partial(columns, f, steps=steps, nearest=nearest, shape=())
+    matrix = columns(field, x, steps, nearest, x.shape)
     matrix += matrix.T
     matrix /= 2
     return matrix

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
 from keras_gd.calculus import differences, rows, tapes
 from keras_gd.calculus.setting import METHODS, Method, probing, problem_for
 from keras_gd.problem import Function, Problem
+from keras_gd.support import arguments
 
 LARGEST_BYTES = 2 * 2**30
 
@@ -87,11 +87,7 @@ def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: A
 
 def _by_autodiff(function: Function, outputs: int) -> np.ndarray:
     x = function.start
-    if not any(tf.is_tensor(p) or isinstance(p, keras.Variable) for p in keras.tree.flatten(function.output)):
-        raise TypeError(
-            "For autodiff, f must compute its result from x with TensorFlow's operations. For an f in NumPy, "
-            f'pass method="central". f returned a {type(function.output).__name__}.'
-        )
+    function.require_tensors()
     if outputs > max(2 * len(x), rows.EAGER_ROWS):
         # A pass for each input is far less work, but needs gradients that can be differentiated in turn.
         with contextlib.suppress(LookupError):
@@ -106,26 +102,18 @@ def _is_jacobian(function: Function, matrix: np.ndarray) -> bool:
     weights = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
     expected = np.asarray(tapes.jacobian_rows(function, tf.constant(function.start))(tf.constant(weights)))
     lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    return not np.any(abs(weights @ matrix - expected) > _eps(function) ** 0.5 * lengths)
+    return not np.any(abs(weights @ matrix - expected) > function.eps**0.5 * lengths)
 
 
 def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> np.ndarray:
     def field(x: np.ndarray) -> np.ndarray:
         return _numbers(function.at(x))
 
-    def rounded(x: np.ndarray) -> np.ndarray:
-        return function.layout.join(function.layout.split(x))
-
-    x, eps = function.start, _eps(function)
-    steps = differences.slope_steps(field, x, eps, rounded) * (1 if central else eps ** (1 / 2 - 1 / 3))
-    return differences.columns(field, x, steps, rounded, outputs.shape, None if central else outputs)
-
-
-def _eps(function: Function) -> float:
-    """The rounding error of the coarsest dtype among x and f."""
-    dtypes = {np.asarray(part).dtype.name for part in keras.tree.flatten(function.output)}
-    floats = [name for name in dtypes | function.layout.dtypes if "float" in name]
-    return max(2.0**-7 if name == "bfloat16" else float(np.finfo(name).eps) for name in floats)
+    x, eps = function.start, function.eps
+    steps = differences.slope_steps(field, x, eps, function.nearest) * (
+        1 if central else eps ** (1 / 2 - 1 / 3)
+    )
+    return differences.columns(field, x, steps, function.nearest, outputs.shape, None if central else outputs)
 
 
 def _numbers(output: Any) -> np.ndarray:

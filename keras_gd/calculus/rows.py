@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array
 from keras_gd.calculus import tapes
 from keras_gd.problem import Function, graphs
+from keras_gd.support.arrays import Array
 
 # Up to so many rows, eager products cost less than tracing one, and traced ones less than vectorizing.
 EAGER_ROWS, TRACED_ROWS = 16, 200

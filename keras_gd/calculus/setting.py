@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments
 from keras_gd.problem import Function, Problem
+from keras_gd.support import arguments
 
 Method = str | Callable[..., Any]
 METHODS = "autodiff", "forward", "central"

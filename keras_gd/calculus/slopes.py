@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
 from keras_gd.calculus import differences
 from keras_gd.calculus.setting import Method, problem_for
 from keras_gd.problem import Layout, Problem
 from keras_gd.problem import layout as layouts
+from keras_gd.support import arguments
 
 
 def gradient(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args: Any = ()) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments, extras
+from keras_gd.support import arguments, extras
 
 
 def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], Callable[[Any], np.ndarray]]:

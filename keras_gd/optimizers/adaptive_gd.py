@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.arrays import Array, Arrays, Variable, real_dtype
 from keras_gd.backends import backend
 from keras_gd.backends.kernels import AdamKernel
 from keras_gd.optimizers.base import Rate, RuleOptimizer
 from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array, Arrays, Variable, real_dtype
 
 
 def rounded(decay: float, dtype: str) -> float:

@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 
-from keras_gd import arguments
-from keras_gd.arrays import Array, Arrays
 from keras_gd.backends import backend
 from keras_gd.optimizers.adaptive_gd import average, bias
 from keras_gd.optimizers.base import Rate, RuleOptimizer
 from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array, Arrays
 
 FIRST_DISTANCE = 1e-6
 

@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd import keras_internals as internals
-from keras_gd.arrays import Array, Variable, real_dtype, working_dtype
 from keras_gd.backends import backend
 from keras_gd.backends.base import Cell
 from keras_gd.optimizers import checks
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
 from keras_gd.optimizers.update import Options, Update
+from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
 
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Any]
 

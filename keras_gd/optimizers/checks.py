@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.arrays import Variable
 from keras_gd.backends import backend
-from keras_gd.events import variable_name
 from keras_gd.optimizers.target import Target
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Variable
+from keras_gd.support.names import variable_name
 
 _OPTIONS = {
     "weight_decay": arguments.non_negative,

@@ -5,10 +5,10 @@ from typing import Any
 
 import keras
 
-from keras_gd.arrays import Array, Arrays
 from keras_gd.backends.kernels import SgdKernel
 from keras_gd.optimizers.base import Rate, RuleOptimizer
 from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.support.arrays import Array, Arrays
 
 
 @dataclasses.dataclass(frozen=True)

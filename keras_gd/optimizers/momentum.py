@@ -5,11 +5,11 @@ from typing import Any
 
 import keras
 
-from keras_gd import arguments
-from keras_gd.arrays import Array, Arrays
 from keras_gd.backends.kernels import MomentumKernel
 from keras_gd.optimizers.base import Rate, RuleOptimizer
 from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array, Arrays
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import abc
 from typing import ClassVar
 
-from keras_gd.arrays import Array, Arrays
 from keras_gd.backends.kernels import Kernel
+from keras_gd.support.arrays import Array, Arrays
 
 State = tuple[Array, ...]
 

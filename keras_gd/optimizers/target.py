@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from keras_gd.arrays import Array, working_dtype
 from keras_gd.backends import backend
 from keras_gd.backends.base import LARGE, Cell, Rows
 from keras_gd.optimizers.rule import State, UpdateRule
+from keras_gd.support.arrays import Array, working_dtype
 
 xp = backend.xp
 

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from keras_gd.arrays import Array, real_dtype
 from keras_gd.backends import backend
 from keras_gd.backends.base import Cell, Rows, entries
 from keras_gd.optimizers import target as one
 from keras_gd.optimizers.rule import State, UpdateRule
 from keras_gd.optimizers.target import Scalars, Target
+from keras_gd.support.arrays import Array, real_dtype
 
 xp = backend.xp
 

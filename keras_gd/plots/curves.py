@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments
 from keras_gd.plots import style
 from keras_gd.status import Status
+from keras_gd.support import arguments
 
 HEADROOM = 1e3  # On a logarithmic axis, a diverging curve is followed this far above the others.
 HUGE = 1e200  # Matplotlib's own arithmetic overflows near the end of the floats.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments, extras
 from keras_gd.calculus.setting import probing
 from keras_gd.plots import paths as routes
 from keras_gd.plots import style
 from keras_gd.plots.surface import Surface
 from keras_gd.problem import layout as layouts
+from keras_gd.support import arguments, extras
 
 LEVELS, ARROWS = 11, 6  # Curves in all, and arrows along a side.
 GREY = "#444444"

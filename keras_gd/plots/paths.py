@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd import arguments
 from keras_gd.plots import style
 from keras_gd.solver import Result
 from keras_gd.status import Status
+from keras_gd.support import arguments
 
 MARGIN = 0.15
 WIDEST = 1.6  # A view chosen here is at most this much longer than broad.

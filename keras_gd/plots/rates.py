@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd import arguments, stop
+from keras_gd import stop
 from keras_gd.calculus import curvature
 from keras_gd.calculus.setting import Method
 from keras_gd.optimizers import GD
@@ -15,6 +15,7 @@ from keras_gd.plots import curves, style
 from keras_gd.problem import Problem
 from keras_gd.solver import Result, minimize, solve
 from keras_gd.status import Status
+from keras_gd.support import arguments
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
 CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.

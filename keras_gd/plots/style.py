@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from keras_gd import arguments, extras
 from keras_gd.solver import Result, Results, Trace
+from keras_gd.support import arguments, extras
 
 # Okabe and Ito's colours, which stay distinct under colour blindness. The dashes do so in grey too.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"

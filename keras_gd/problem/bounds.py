@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.arrays import Array, Arrays
 from keras_gd.problem.layout import Layout
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array, Arrays
 
 _REQUIREMENT = (
     "a (lower, upper) pair for each number of x, one pair for all, SciPy's `Bounds`, or pairs in the "

@@ -9,13 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
-from keras_gd.arrays import Array
-from keras_gd.interrupts import uninterrupted
 from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array
+from keras_gd.support.interrupts import uninterrupted
 
 _LONGEST_UNPACKED = 100
+_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
 class Function:
@@ -81,6 +82,26 @@ class Function:
         key = repr(self.layout.structure), self.layout.leaves, *(id(cell.handle) for cell in self.cells)
         return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, {})
 
+    @functools.cached_property
+    def eps(self) -> float:
+        """The rounding error of the coarsest dtype among x and f."""
+        parts = keras.tree.flatten(self.output)
+        dtypes = {np.asarray(part.numpy() if is_tensor(part) else part).dtype.name for part in parts}
+        return max(_EPS.get(dtype, 0.0) for dtype in dtypes | self.layout.dtypes)
+
+    def require_tensors(self) -> None:
+        if not any(map(is_tensor, keras.tree.flatten(self.output))):
+            raise TypeError(
+                "For autodiff, f must compute its result from x with TensorFlow's operations. "
+                f"f returned a {type(self.output).__name__}, which does not depend on x as far as TensorFlow "
+                f"can see. {layouts.NUMPY_ADVICE}"
+            )
+
+    def nearest(self, flat: np.ndarray) -> np.ndarray:
+        """The vector within the bounds that f sees when it is called at this one."""
+        flat = flat if self.box is None else np.clip(flat, *self.box).astype(flat.dtype)
+        return flat if self.layout.dtypes == {flat.dtype.name} else self.layout.join(self.layout.split(flat))
+
     def at(self, flat: np.ndarray, f: Callable[..., Any] | None = None) -> Any:
         """f at a NumPy vector, or another function that takes the same arguments."""
         leaves = self.layout.split(flat)
@@ -120,6 +141,10 @@ class Function:
             yield
         finally:
             self.assign(self.start)
+
+
+def is_tensor(output: Any) -> bool:
+    return tf.is_tensor(output) or isinstance(output, keras.Variable)
 
 
 def _converted(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,8 +15,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array
 from keras_gd.problem import fingerprint
+from keras_gd.support.arrays import Array
 
 Value = TypeVar("Value")
 

@@ -12,10 +12,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
-from keras_gd.arrays import Array, Variable, real_dtype, working_dtype
-from keras_gd.events import distinct_names, variable_name
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
+from keras_gd.support.names import distinct_names, variable_name
 
+NUMPY_ADVICE = 'For an f in NumPy, pass gradient="central" (in `calculus`, method="central").'
 _REQUIREMENT = "a number, a list of numbers, an array, a tensor, variables, or a structure of them"
 _OF_WIDTH = {"float32": ("float32", "complex64"), "float64": ("float64", "complex128")}
 
@@ -94,7 +95,7 @@ class Layout:
         if must_depend and all(gradient is None for gradient in gradients):
             raise ValueError(
                 "f has no gradient: its result does not depend on x, or does so only outside TensorFlow or "
-                'through steps such as rounding. Compute it from x, or for an f in NumPy choose "central".'
+                f"through steps such as rounding. Compute it from x. {NUMPY_ADVICE}"
             )
         pairs = zip(self.leaves, gradients, strict=True)
         return self.join_tensors([tf.zeros(leaf.shape, leaf.dtype) if g is None else g for leaf, g in pairs])

@@ -9,13 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
 from keras_gd.problem import graphs
 from keras_gd.problem import layout as layouts
 from keras_gd.problem.differences import Differences
-from keras_gd.problem.function import Function
-
-_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+from keras_gd.problem.function import Function, is_tensor
+from keras_gd.support import arguments
 
 
 class Problem:
@@ -42,23 +40,12 @@ class Problem:
         self.function = Function(f, x, args, self.method != "autodiff", name, bounds)
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
         output = _checked(self.function.output)
-        dtypes = {*self.layout.dtypes, output.dtype.name}
-        self.eps = max(_EPS.get(dtype, 0.0) for dtype in dtypes)
+        self.eps = self.function.eps
         self.first_value, self.calls = float(output.item()), 1
         self.why_eager, self.needs_autograph = "", False
-        self._differences = Differences(
-            self.value, self.method == "central", self.eps, self.box, self.rounded
-        )
-        if self.method == "autodiff" and not _is_tensor(self.function.output):
-            raise TypeError(
-                "For autodiff, f must compute its result from x with TensorFlow's operations. For an f in "
-                f'NumPy, pass gradient="central". f returned a {type(self.function.output).__name__}, '
-                "which does not depend on x as far as TensorFlow can see."
-            )
-
-    def rounded(self, x: np.ndarray) -> np.ndarray:
-        """The vector that f sees when it is called at x."""
-        return x if self.layout.dtypes == {x.dtype.name} else self.layout.join(self.layout.split(x))
+        self._differences = Differences(self.value, self.method == "central", self.function)
+        if self.method == "autodiff":
+            self.function.require_tensors()
 
     def value(self, x: np.ndarray) -> float:
         self.calls += 1
@@ -184,13 +171,9 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
-def _is_tensor(output: Any) -> bool:
-    return tf.is_tensor(output) or isinstance(output, keras.Variable)
-
-
 def _checked(output: Any) -> np.ndarray:
     """f's result, which must be one real number."""
-    plain = output.numpy() if _is_tensor(output) else output
+    plain = output.numpy() if is_tensor(output) else output
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)
     if array.size != 1:
         raise ValueError(

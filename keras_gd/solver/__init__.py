@@ -1,10 +1,10 @@
 """`minimize`: a function or variables, minimized without tuning, with an honest result."""
 
-from keras_gd.solver.descent import LBFGS, LineSearchGD
 from keras_gd.solver.many import Results, minimize_many, random_starts
+from keras_gd.solver.methods.descent import LBFGS, LineSearchGD
+from keras_gd.solver.methods.subgradient import Subgradient
 from keras_gd.solver.result import Iterate, Result, Trace
 from keras_gd.solver.single import minimize
-from keras_gd.solver.subgradient import Subgradient
 
 __all__ = [
     "LBFGS",

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array, Arrays
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
+from keras_gd.support.arrays import Array, Arrays
 
 Tree = TypeVar("Tree")
 

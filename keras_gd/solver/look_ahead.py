@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_gd import stop
-from keras_gd.arrays import Array
 from keras_gd.problem import Problem
 from keras_gd.solver.arrays import Vectors
-from keras_gd.solver.descent import LBFGS, Memory, sizes
-from keras_gd.solver.driver import Driver
+from keras_gd.solver.drivers.base import Driver
 from keras_gd.solver.loop import Loop
-from keras_gd.solver.method import Origin, Point, Space
+from keras_gd.solver.methods.base import Origin, Point, Space
+from keras_gd.solver.methods.descent import LBFGS, Memory, sizes
+from keras_gd.support.arrays import Array
 
 STEPS = 60
 CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.

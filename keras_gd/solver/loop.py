@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gd.arrays import Array
 from keras_gd.solver.arrays import Vectors
-from keras_gd.solver.method import Method, Origin, Point, Space
+from keras_gd.solver.methods.base import Method, Origin, Point, Space
 from keras_gd.stop.rules import Record, Rule
+from keras_gd.support.arrays import Array
 
 
 class Run(NamedTuple):

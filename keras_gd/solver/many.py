@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments
-from keras_gd.arrays import Array
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
-from keras_gd.solver import progress as bars
 from keras_gd.solver import report, single, solve
 from keras_gd.solver.arrays import MANY
-from keras_gd.solver.descent import LBFGS
-from keras_gd.solver.driver import Driver
-from keras_gd.solver.keras_methods import ApplyMethod
+from keras_gd.solver.drivers import progress as bars
+from keras_gd.solver.drivers.base import Driver
 from keras_gd.solver.loop import Loop
+from keras_gd.solver.methods.descent import LBFGS
+from keras_gd.solver.methods.optimizers import ApplyMethod
 from keras_gd.solver.result import Result
 from keras_gd.status import Status
 from keras_gd.stop.rules import Rule
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array
 
 GROUP_NUMBERS = 20_000_000  # Starts run in groups that hold about this many numbers at a time.
 

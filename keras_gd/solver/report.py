@@ -5,10 +5,10 @@ import numpy as np
 from keras_gd.problem import Problem
 from keras_gd.solver import look_ahead
 from keras_gd.solver.arrays import ONE
-from keras_gd.solver.descent import LBFGS
-from keras_gd.solver.driver import Ending
+from keras_gd.solver.drivers.base import Ending
 from keras_gd.solver.look_ahead import Finding
 from keras_gd.solver.loop import Loop
+from keras_gd.solver.methods.descent import LBFGS
 from keras_gd.solver.result import Result, Trace
 from keras_gd.solver.solve import Outcome
 from keras_gd.status import Status

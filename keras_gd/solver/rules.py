@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from keras_gd.arrays import Array, Arrays
-from keras_gd.solver.method import Method
+from keras_gd.solver.methods.base import Method
 from keras_gd.stop import rules
 from keras_gd.stop.rules import Record, Rule, State
+from keras_gd.support.arrays import Array, Arrays
 
 
 class Settled(rules.Threshold):

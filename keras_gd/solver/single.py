@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import arguments, events
 from keras_gd.calculus.curvature import rate_advice
 from keras_gd.problem import Problem
-from keras_gd.solver import progress as bars
-from keras_gd.solver import report, rules, solve, watchers
-from keras_gd.solver.driver import Ending
+from keras_gd.solver import report, rules, solve
+from keras_gd.solver.drivers import progress as bars
+from keras_gd.solver.drivers import watchers
+from keras_gd.solver.drivers.base import Ending
+from keras_gd.solver.drivers.solo import Solo
 from keras_gd.solver.look_ahead import Finding
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.result import Iterate, Result
-from keras_gd.solver.solo import Solo
 from keras_gd.stop.rules import Rule, checked
+from keras_gd.support import arguments, events
 
 
 def minimize(

@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd import arguments, optimizers
-from keras_gd.arrays import Array
+from keras_gd import optimizers
 from keras_gd.problem import Problem
 from keras_gd.problem.bounds import Box
-from keras_gd.solver import keras_methods, rules
+from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
-from keras_gd.solver.descent import LBFGS, LineSearchGD
-from keras_gd.solver.driver import Course, Driver, Ending
+from keras_gd.solver.drivers.base import Course, Driver, Ending
 from keras_gd.solver.look_ahead import Finding, Look, LookAhead, doubts_about
 from keras_gd.solver.loop import Loop
-from keras_gd.solver.method import Method, Origin, Point, Space
-from keras_gd.solver.subgradient import Subgradient
+from keras_gd.solver.methods import optimizers as keras_methods
+from keras_gd.solver.methods.base import Method, Origin, Point, Space
+from keras_gd.solver.methods.descent import LBFGS, LineSearchGD
+from keras_gd.solver.methods.subgradient import Subgradient
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array
 
 RESUMES = 20
 _NAMED = {

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_gd.arrays import NUMPY, Variable
-from keras_gd.snapshot import Snapshot
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.stop.rules import Reading, Record, Rule
+from keras_gd.support.arrays import NUMPY, Variable
 
 
 class Checker:

@@ -5,8 +5,8 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
-from keras_gd import arguments
-from keras_gd.arrays import NUMPY, Array, Arrays
+from keras_gd.support import arguments
+from keras_gd.support.arrays import NUMPY, Array, Arrays
 
 State = tuple[Any, ...]  # Floats, nested for combined rules, so a compiled loop can carry it.
 

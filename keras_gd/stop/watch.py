@@ -7,15 +7,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.arrays import Variable
 from keras_gd.backends import backend
 from keras_gd.backends.base import entries
-from keras_gd.snapshot import total_norm
+from keras_gd.backends.snapshot import total_norm
 from keras_gd.status import Status
 from keras_gd.stop import verdict
 from keras_gd.stop.checker import Checker, join
 from keras_gd.stop.rules import Rule, checked, is_budget
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Variable
 
 
 class Watch:

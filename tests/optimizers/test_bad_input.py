@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_gd import GD, AdaptiveGD, Momentum
-from keras_gd.interrupts import uninterrupted
+from keras_gd.support.interrupts import uninterrupted
 
 
 @pytest.mark.parametrize("rate", [1, np.float32(0.5), np.int64(2), np.array(0.25), 0])

@@ -14,7 +14,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, LBFGS, AutoGD, LineSearchGD, Momentum, Subgradient, minimize, stop
-from keras_gd.solver import compiled, solo
+from keras_gd.solver.drivers import compiled, solo
 from tests.solver.problems import START, rosenbrock
 
 LONG = stop.max_iterations(1000)

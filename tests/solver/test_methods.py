@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, LBFGS, AdaptiveGD, AutoGD, LineSearchGD, Momentum, Subgradient, minimize, stop
 from keras_gd.problem import Problem
-from keras_gd.solver import history
 from keras_gd.solver.arrays import ONE
+from keras_gd.solver.methods import history
 from tests.solver.problems import START, least_squares, regression, rosenbrock
 
 seeds = st.integers(0, 10**6)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from keras_gd import GD, minimize, stop
-from keras_gd.solver import watchers
+from keras_gd.solver.drivers import watchers
 from tests.solver.problems import START, rosenbrock
 
 

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from keras_gd.arrays import Array, Arrays
+from keras_gd.support.arrays import Array, Arrays
 
 
 class TensorFlowArrays(Arrays):

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array, Variable, working_dtype
 from keras_gd.backends.base import LARGE, Backend, Cell, Function, Rows
 from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
 from keras_gd.backends.tensorflow import shared, sparse
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
+from keras_gd.support.arrays import Array, Variable, working_dtype
 
 xp = TensorFlowArrays()
 

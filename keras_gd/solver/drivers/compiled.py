@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.arrays import Array
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.problem import graphs
 from keras_gd.solver.arrays import SYMBOLIC, like, mapped
 from keras_gd.solver.loop import Loop, Run
-from keras_gd.solver.method import Point
+from keras_gd.solver.methods.base import Point
+from keras_gd.support.arrays import Array
 
 CHUNK_SECONDS = 0.2  # Ctrl-C is not seen during a chunk.
 _programs: graphs.Recent[Callable[..., Any]] = graphs.Recent(16)

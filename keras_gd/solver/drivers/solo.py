@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_gd.problem import Problem
-from keras_gd.solver.compiled import CannotCompile, Compiled
-from keras_gd.solver.driver import Course, Driver, Ending, ended
+from keras_gd.solver.drivers.base import Course, Driver, Ending, ended
+from keras_gd.solver.drivers.compiled import CannotCompile, Compiled
+from keras_gd.solver.drivers.watchers import Callback, Path, Watcher
 from keras_gd.solver.loop import Loop, Run
-from keras_gd.solver.method import Point
-from keras_gd.solver.watchers import Callback, Path, Watcher
+from keras_gd.solver.methods.base import Point
 
 # Compiling costs about as much as this many cheap ticks from Python. Work is counted and not timed, because
 # XLA rounds differently from NumPy, and equal calls must give equal results.

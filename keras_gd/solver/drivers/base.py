@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_gd.arrays import Array
 from keras_gd.solver import rules
 from keras_gd.solver.loop import Loop, Run
-from keras_gd.solver.method import Origin, Point
+from keras_gd.solver.methods.base import Origin, Point
+from keras_gd.support.arrays import Array
 
 RISE, HIGHS = 1e6, 10  # f has blown up after this many record highs, this many times its first change.
 

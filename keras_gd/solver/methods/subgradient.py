@@ -4,9 +4,9 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from keras_gd.arrays import Array
 from keras_gd.solver.arrays import Vectors
-from keras_gd.solver.method import Decision, Method, Origin, Point, Space
+from keras_gd.solver.methods.base import Decision, Method, Origin, Point, Space
+from keras_gd.support.arrays import Array
 
 PATIENCE = 100  # Steps in which half the gap must be closed.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from keras_gd import arguments
+from keras_gd.support import arguments
 
 DELAY = 2.0  # Seconds before a run counts as long.
 

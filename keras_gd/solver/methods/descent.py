@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gd import arguments
-from keras_gd.arrays import Array
-from keras_gd.solver import history as histories
-from keras_gd.solver import line_search
 from keras_gd.solver.arrays import Vectors
-from keras_gd.solver.method import Decision, Method, Origin, Point, Space
+from keras_gd.solver.methods import history as histories
+from keras_gd.solver.methods import line_search
+from keras_gd.solver.methods.base import Decision, Method, Origin, Point, Space
+from keras_gd.support import arguments
+from keras_gd.support.arrays import Array
 
 FIRST_STEP = 0.1
 PATIENCE = 5  # Negligible steps in a row that end a leg.

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd import events
 from keras_gd.problem import Layout
 from keras_gd.solver.arrays import ONE
-from keras_gd.solver.keras_methods import KerasMethod
 from keras_gd.solver.loop import Loop, Run
+from keras_gd.solver.methods.optimizers import KerasMethod
 from keras_gd.solver.result import Iterate, Trace
 from keras_gd.stop.rules import relative
+from keras_gd.support import events
 
 PATH_NUMBERS, PATH_POINTS = 4_000_000, 4  # The most numbers kept of x, and the fewest points allowed for.
 

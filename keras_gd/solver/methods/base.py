@@ -4,9 +4,9 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-from keras_gd.arrays import Array
 from keras_gd.problem.bounds import Box
 from keras_gd.solver.arrays import Vectors
+from keras_gd.support.arrays import Array
 
 
 class Point(NamedTuple):

@@ -3,11 +3,9 @@
 import os
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from keras_gd import arguments
-from keras_gd.arrays import Variable
+from keras_gd.support import arguments
 
 
 class EventLog:
@@ -50,23 +48,6 @@ def writable_folder(log_dir: str | os.PathLike[str]) -> str:
         requirement = f"a folder that can be written to ({error.strerror})"
         raise ValueError(arguments.complaint("log_dir", requirement, log_dir)) from error
     return folder
-
-
-def variable_name(variable: Variable) -> str:
-    return getattr(variable, "path", None) or variable.name.removesuffix(":0")
-
-
-def distinct_names(variables: Iterable[Variable]) -> list[str]:
-    """The variables' paths, with `_1`, `_2`, ... after one that is taken."""
-    names: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for variable in variables:
-        name = path = variable_name(variable)
-        while name in names:
-            repeats[path] += 1
-            name = f"{path}_{repeats[path]}"
-        names[name] = None
-    return list(names)
 
 
 def gradient_scalars(

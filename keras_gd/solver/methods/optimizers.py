@@ -9,14 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd import arguments, keras_internals
-from keras_gd.arrays import Array
 from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem.bounds import Box
 from keras_gd.solver.arrays import SYMBOLIC, Vectors
-from keras_gd.solver.method import Method, Origin, Point, Space
+from keras_gd.solver.methods.base import Method, Origin, Point, Space
+from keras_gd.support import arguments, keras_internals
+from keras_gd.support.arrays import Array
 
 Schedule = keras.optimizers.schedules.LearningRateSchedule
 

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from keras_gd.arrays import Array
 from keras_gd.solver.arrays import Vectors
-from keras_gd.solver.method import Point, Space
+from keras_gd.solver.methods.base import Point, Space
+from keras_gd.support.arrays import Array
 
 SUFFICIENT_DECREASE, CURVATURE = 1e-4, 0.9
 GROWTH = 4.0

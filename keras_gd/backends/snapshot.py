@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from keras_gd.arrays import Array, Variable
 from keras_gd.backends import backend
-from keras_gd.interrupts import uninterrupted
+from keras_gd.support.arrays import Array, Variable
+from keras_gd.support.interrupts import uninterrupted
 
 
 def total_norm(arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> float:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_gd.arrays import Array
 from keras_gd.solver.arrays import Vectors
+from keras_gd.support.arrays import Array
 
 
 class History(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_gd.arrays import Array, Variable
-from keras_gd.events import variable_name
+from keras_gd.support.arrays import Array, Variable
+from keras_gd.support.names import variable_name
 
 
 class OpenOptimizer(keras.optimizers.Optimizer):

@@ -1,0 +1,1 @@
+"""The methods. Each proposes a step, and judges what came of it."""

@@ -1,0 +1,1 @@
+"""What every other folder may use. Nothing here knows of gradient descent."""
