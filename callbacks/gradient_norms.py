@@ -43,6 +43,8 @@ class GradientNorms(Listener):
     def begin(self) -> None:
         self.end()  # The last `fit` may have ended in an exception.
         self.history, self._names, self._logged_epoch = {}, dict[int, str](), -1
+        self._lost_at: int | None = None
+        self._untrained: list[str] = []
         if self.log_dir is not None and self.session.driver.is_chief:
             self._log = events.EventLog(self.log_dir)
 
@@ -61,6 +63,8 @@ class GradientNorms(Listener):
 
     def hear(self, row: Row) -> None:
         session = self.session
+        if self._lost_at is None and not (row.skipped or math.isfinite(row.loss or 0)):
+            self._lost_at = session.count.updates
         if isinstance(self.every, str):
             is_due = self._logged_epoch != session.epoch
         else:
@@ -89,6 +93,7 @@ class GradientNorms(Listener):
                 id(v): v for v in [*self.session.model.trainable_variables, *(n.variable for n in row.norms)]
             }
             self._names |= dict(zip(variables, distinct_names(variables.values()), strict=True))
+            self._untrained = distinct_names(self.session.model.non_trainable_weights)
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
@@ -100,10 +105,10 @@ class GradientNorms(Listener):
             self._log = None
 
     def summary(self) -> str:
-        """A table by layer of the last `fit`, which names vanishing, exploding and absent gradients."""
+        """A table by layer of the last `fit`, which names unhealthy gradients and what to try."""
         if not self.history:
             raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
-        return summarize(self.history)
+        return summarize(self.history, self._untrained, self._lost_at)
 
 
 def _ratio(norms: Norms) -> float:

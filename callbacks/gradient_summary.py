@@ -1,31 +1,55 @@
 """The table of `GradientNorms.summary`."""
 
 import collections
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 SPREAD = 1e3  # Between a layer's gradient and the last layer's, or its own first.
 TINY, HUGE = 1e-8, 1e8
+ADVICE = {
+    "absent": "look for a layer that the loss does not use, a stop_gradient, or ReLUs that are all off.",
+    "dead": "the gradient has become exactly 0. ReLUs die after too large a step: try a smaller rate.",
+    "vanishing": "try ReLU for sigmoid, residual connections, or normalization.",
+    "exploding": "try a smaller rate, global_clipnorm, smaller first weights, or scaled inputs and targets.",
+}
+# Attention is judged whole: its queries and keys start with tiny gradients by design.
+_WITHIN_A_LAYER = re.compile(r"(/(query|key|value|attention_output))?/[^/]*$")
 
 
-def summarize(history: Mapping[str, list[float]]) -> str:
+def layer_of(name: str) -> str:
+    return _WITHIN_A_LAYER.sub("", name)
+
+
+def summarize(history: Mapping[str, list[float]], untrained: Iterable[str], lost_at: int | None) -> str:
+    """`untrained` names the other weights, and `lost_at` is the update at which the loss was not finite."""
     names: dict[str, list[str]] = collections.defaultdict(list)
     for tag in history:
         if tag.startswith("update_ratio/"):
             name = tag.removeprefix("update_ratio/")
-            names[name.rpartition("/")[0] or name].append(name)
+            names[layer_of(name)].append(name)
     norms = {
         layer: np.hypot.reduce([history[f"gradient_norm/{n}"] for n in own]) for layer, own in names.items()
     }
     last_layer = next((series for series in reversed(norms.values()) if series.any()), np.zeros(1))
     rows = [["layer", "first norm", "median norm", "last norm", "update ratio", "gradient"]]
     for layer, series in norms.items():
-        ratio = np.median(history[f"update_ratio/{names[layer][0]}"])  # The kernel's: a bias starts at 0.
-        figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], ratio))
-        rows.append([layer, *figures, _diagnosis(series, last_layer)])
+        ratios = history[f"update_ratio/{names[layer][0]}"]  # The kernel's: a bias starts at 0.
+        figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], np.median(ratios)))
+        has_run_off = lost_at is not None and ratios[-1] > 1
+        rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layer)])
     width = max(len(row[0]) for row in rows)
-    return "\n".join(row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows)
+    table = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
+
+    notes = [f"{word}: {advice}" for word, advice in ADVICE.items() if any(row[-1] == word for row in rows)]
+    if lost_at is not None:
+        notes.append(
+            f"The loss was not finite at update {lost_at}. If it had not been rising, check the data for NaN."
+        )
+    if frozen := [layer for layer in dict.fromkeys(map(layer_of, untrained)) if layer not in names]:
+        notes.append("Frozen: " + ", ".join(frozen[:5]) + f" and {len(frozen) - 5} more" * (len(frozen) > 5))
+    return "\n".join([*table, "", *notes] if notes else table)
 
 
 def _diagnosis(series: np.ndarray, last_layer: np.ndarray) -> str:
@@ -33,6 +57,8 @@ def _diagnosis(series: np.ndarray, last_layer: np.ndarray) -> str:
     reference, first_reference = np.median(last_layer), last_layer[0]
     if not series.any():
         return "absent"
+    if len(series) >= 3 and not series[-3:].any() and last_layer[-3:].all():
+        return "dead"
     typical = np.median(series)
     has_grown = series[-1] > SPREAD * max(series[0], first_reference)
     if has_grown or not series.max() < HUGE or typical > SPREAD * reference > 0:

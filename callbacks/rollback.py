@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_gd.backends.snapshot import Snapshot
+from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.rate import checked_factor
 from keras_gd.callbacks.probe.row import Row
@@ -22,6 +23,7 @@ class Rollback(Listener):
     """After a blow-up, returns to the last good weights and optimizer state, and goes on at a lower rate.
 
     A blow-up is a loss that is not finite, or ten times the highest batch loss of the best epoch so far.
+    After a rollback, a high loss that the first batch does not confirm is blamed on the data.
 
     Args:
         factor: What each rollback multiplies the rate by.
@@ -80,7 +82,8 @@ class Rollback(Listener):
         if math.isnan(self._first) and math.isfinite(loss):
             self._first = self._level = self._good_loss = loss
         allowance = max((MANY_TIMES - 1) * abs(self._level), LOST_GAIN * (self._first - self._level))
-        if not math.isfinite(loss) or loss > self._level + allowance:
+        ceiling = self._level + allowance
+        if not (math.isfinite(loss) and (loss <= ceiling or self._is_outlier(loss))):
             self._roll_back(f"The loss reached {loss:.4g}")
             return
         # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
@@ -88,6 +91,16 @@ class Rollback(Listener):
             self._good, self._good_loss = self._candidate, loss
         self._candidate = None
         self._window.append(loss)
+
+    def _is_outlier(self, loss: float) -> bool:
+        """No cut of the rate helps against a batch whose loss is high at any weights."""
+        usual = sample.first_loss(self.session) if self.rollbacks else None
+        if usual is None or not usual <= self._first + (loss - self._first) / MANY_TIMES**2:
+            return False
+        self._level = max(self._level, loss)
+        event = f"The loss reached {loss:.4g}, but on the first batch it is {usual:.4g}."
+        self._report(f"{event} Going on; look for outliers in the data.")
+        return True
 
     def end_execution(self) -> None:
         if self.session.failure:

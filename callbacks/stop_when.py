@@ -72,16 +72,22 @@ class StopWhen(RuleCallback):
         self.message: str | None = None
         self.stopped_at: int | None = None
         self._ending: tuple[Status, str] | None = None
+        self._suspicion: tuple[Status, str] | None = None  # The ending, unless a rollback comes first.
         self._best: BestWeights | None = None
         self._pooled: list[float] = []
         self._values = verdict.LossTrend(period=1)
 
     def before_first_step(self) -> None:
-        super().before_first_step()
         self._progress = Progress(self.session)
-        self._default = DefaultRule(self._progress.is_on_plateau, self.watched.is_validation)
+        super().before_first_step()
         if self.restore_best_weights:
             self._best = BestWeights(self.session, self.watched.is_validation)
+
+    def restart(self) -> None:
+        super().restart()
+        progress = self._progress
+        self._default = DefaultRule(progress.is_on_plateau, progress.chance_loss, self.watched.is_validation)
+        self._suspicion = None
 
     def rolled_back(self) -> None:
         super().rolled_back()
@@ -95,14 +101,14 @@ class StopWhen(RuleCallback):
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
         if not self.session.trend.count or not self.interval.updates:
-            self._stop_if_not_finite(
-                "loss", logs.get("loss", 0.0)
-            )  # Loss scaling may have skipped every step.
+            # Loss scaling may have skipped every step.
+            self._stop_if_not_finite("loss", logs.get("loss", 0.0))
         super().end_epoch(logs)
 
     def check(self, f: float) -> None:
         if self._ending or (self.reads_value and self._stop_if_not_finite(self.watched.name, f)):
             return
+        self._suspicion = None
         self._values.add(f)
         if self._best:
             self._best.offer(f, self.interval)
@@ -128,9 +134,13 @@ class StopWhen(RuleCallback):
             self._stop(Status.CONVERGED, reason)
 
     def _stop_if_not_finite(self, name: str, value: float) -> bool:
-        if not math.isfinite(value) and not self.session.is_guarded:
-            self._stop(*verdict.not_finite(f"`{name}`", value))
-        return not math.isfinite(value)
+        if math.isfinite(value):
+            return False
+        ending = verdict.not_finite(f"`{name}`", value, name.startswith("val_"))
+        if self._suspicion or not self.session.is_guarded:
+            self._stop(*ending)
+        self._suspicion = ending
+        return True
 
     def _stop(self, status: Status, reason: str) -> None:
         self._ending = self._ending or (status, reason)
@@ -142,7 +152,7 @@ class StopWhen(RuleCallback):
         self.stopped_at = epochs if self.every == "epoch" else session.count.made
         if session.failure:
             self._ending = Status.DIVERGED, session.failure
-        ending = self._ending or self._other_ending(epochs)
+        ending = self._ending or self._suspicion or self._other_ending()
         self.status, self.message = ending
         if session.steps:
             trend = session.trend if session.trend.count or not self.reads_value else self._values
@@ -156,8 +166,11 @@ class StopWhen(RuleCallback):
             unit = "epochs" if self.every == "epoch" else "updates"
             self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
 
-    def _other_ending(self, epochs: int) -> tuple[Status, str]:
+    def _other_ending(self) -> tuple[Status, str]:
         if self.session.model.stop_training:
             return Status.INTERRUPTED, "Another callback ended `fit`"
         last_check = f" ({self.checker.describe()})" if self._values.count and self.checker else ""
-        return Status.EXHAUSTED, f"The {epochs} epochs ran out before the rule held{last_check}"
+        return (
+            Status.EXHAUSTED,
+            f"The {self.params['epochs']} epochs ran out before the rule held{last_check}",
+        )

@@ -12,8 +12,8 @@ from keras_gd.support.arrays import NUMPY
 GAIN = 1e-3  # A smaller relative gain on the best value is none.
 PATIENCE = 20  # The least checks to wait for a gain,
 PATIENCE_SHARE = 0.25  # and the share of the checks up to the best one, as slow runs need longer.
-NEGLIGIBLE = 1e-4  # Of the first loss: the gain over PATIENCE checks, once the loss is near 0.
-NEAR_ZERO = 0.01  # Of the first loss.
+NEGLIGIBLE = 1e-4  # Of an untrained model's loss: the gain over PATIENCE checks, once the loss is near 0.
+NEAR_ZERO = 0.01  # Of an untrained model's loss.
 LEVEL = 0.01  # Of the best value: the most that a level curve falls, and that its end is above the best.
 LEVEL_SHARE = 0.3  # Of the checks, over which it must be level.
 LONGEST_PLATEAU = 300
@@ -25,11 +25,15 @@ class DefaultRule:
 
     Args:
         is_on_plateau: Whether training has not taken off yet. It may be slow, and is rarely called.
+        chance_loss: The loss of a model that has learnt nothing. The same goes for it.
         may_overfit: Whether waiting makes the value worse, as on validation data.
     """
 
-    def __init__(self, is_on_plateau: Callable[[], bool], may_overfit: bool) -> None:
-        self._is_on_plateau, self._may_overfit = is_on_plateau, may_overfit
+    def __init__(
+        self, is_on_plateau: Callable[[], bool], chance_loss: Callable[[], float], may_overfit: bool
+    ) -> None:
+        self._is_on_plateau, self._chance_loss, self._may_overfit = is_on_plateau, chance_loss, may_overfit
+        self._chance = math.inf
         self._rule = NoImprovement(GAIN, PATIENCE)
         self._state = self._rule.start()
         self._recent: collections.deque[float] = collections.deque(maxlen=1000)
@@ -47,8 +51,9 @@ class DefaultRule:
             return None
         recent = np.array(self._recent)
         spread = np.ptp(recent[-PATIENCE - 1 :])
-        if first_loss is not None and 0 <= f < NEAR_ZERO * first_loss and spread < NEGLIGIBLE * first_loss:
-            return f"it changed by {spread:.3g} < {NEGLIGIBLE:g} of the first loss in {PATIENCE} checks"
+        if first_loss is not None and self._has_vanished(f, spread, first_loss):
+            scale = f"an untrained model's {min(first_loss, self._chance):.4g}"
+            return f"it changed by {spread:.3g} in {PATIENCE} checks, < {NEGLIGIBLE:g} of {scale}"
         if idle >= max(PATIENCE, PATIENCE_SHARE * (self._checks - idle)):
             reason = f"no_improvement({GAIN:g}): it did not beat its best, {abs(best):.4g}, in {idle} checks"
         elif self._may_overfit and _is_level(recent[-max(PATIENCE, int(LEVEL_SHARE * self._checks)) :], best):
@@ -59,6 +64,17 @@ class DefaultRule:
             return reason
         self._resume_at, self.is_stuck = self._checks + PATIENCE, idle >= LONGEST_PLATEAU
         return reason if self.is_stuck else None
+
+    def _has_vanished(self, f: float, spread: float, first_loss: float) -> bool:
+        """Wild first weights can give a first loss beside which any other is negligible."""
+
+        def holds() -> bool:
+            scale = min(first_loss, self._chance)
+            return 0 <= f < NEAR_ZERO * scale and spread < NEGLIGIBLE * scale
+
+        if holds():
+            self._chance = self._chance_loss()
+        return holds()
 
 
 def _is_level(values: np.ndarray, best: float) -> bool:

@@ -22,6 +22,7 @@ class Interval:
     gradient_square_sum: float = 0.0
     first_loss: float = math.nan
     last_loss: float = math.nan
+    is_whole: bool = True  # Not so after a rollback, when an epoch's logs cover only its last batches.
 
     def add(self, row: Row) -> None:
         self.updates += row.updates
@@ -76,7 +77,7 @@ class RuleCallback(Listener):
     def rolled_back(self) -> None:
         origin = self._origin
         self.restart()
-        self._origin = origin
+        self._origin, self.interval.is_whole = origin, False
 
     def due(self) -> float:
         if isinstance(self.every, str):
@@ -102,6 +103,8 @@ class RuleCallback(Listener):
         if self.every != "epoch":
             if not any(name.startswith("val_") for name in logs):
                 self.on_test_begin()
+        elif not self.interval.is_whole and "f" in self.needs and not self.watched.is_validation:
+            self.interval.is_whole = True
         elif self.interval.updates:  # An epoch without an update is no sign of "no change".
             value = self.watched.of_epoch(logs) if self.reads_value else math.nan
             if value is not None:

@@ -34,6 +34,8 @@ def read(bounds: Any, layout: Layout) -> Box | None:
         raise ValueError("`bounds` needs a real x. Split a complex one into its real and imaginary parts.")
     try:
         pairs = list(_by_leaf(bounds, layout))
+    except Unclear:
+        raise
     except (TypeError, ValueError, KeyError):
         requirement = f"{_REQUIREMENT} (x has {layout.size} numbers)"
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
@@ -63,12 +65,32 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
     size = math.prod(shape)
     if isinstance(bound, list) and any(isinstance(item, tuple) for item in bound):
         bound = [(None, None) if item is None else item for item in bound]
-    has_sides = isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(side, "shape") for side in bound)
-    if not has_sides and _shape(bound) in ((size, 2), (*shape, 2)):
+    if not _has_sides(bound, size) and _shape(bound) in ((size, 2), (*shape, 2)):
         rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
         return _of_sides(rows[:, 0], rows[:, 1], shape)
     lower, upper = bound
     return _of_sides(lower, upper, shape)
+
+
+class Unclear(ValueError):
+    """Its message is meant for the user."""
+
+
+def _has_sides(bound: Any, size: int) -> bool:
+    """Whether it is (lowers, uppers), as `curve_fit` takes it, even if it has the shape of pairs."""
+    if not (isinstance(bound, tuple) and len(bound) == 2):
+        return False
+    if size != 2 or _shape(bound) != (2, 2) or not all(isinstance(side, list) for side in bound):
+        return all(hasattr(side, "shape") for side in bound)
+    table = np.array(bound, object)
+    as_sides, as_pairs = (_of_sides(rows[0], rows[1], (2,)) for rows in (table, table.T))
+    suits_sides, suits_pairs = (bool(np.all(box.lower < box.upper)) for box in (as_sides, as_pairs))
+    if suits_sides and suits_pairs and not np.array_equal(as_sides, as_pairs):
+        raise Unclear(
+            f"`bounds` can be read in two ways. For a pair for each number, write {list(map(tuple, bound))}; "
+            f"if these are the lower and the upper bounds, {list(map(tuple, table.T))}. Received: {bound}"
+        )
+    return suits_sides
 
 
 def _shape(bound: Any) -> tuple[int, ...] | None:
@@ -113,8 +135,10 @@ def _along(structure: Any, bounds: Any) -> Iterator[Any]:
     if bounds is None or not keras.tree.is_nested(structure):
         yield from [bounds] * len(keras.tree.flatten(structure))
     elif isinstance(structure, dict):
-        if not isinstance(bounds, Mapping) or set(bounds) - set(structure):
+        if not isinstance(bounds, Mapping):
             raise KeyError
+        if set(bounds) - set(structure):
+            raise Unclear(arguments.complaint("bounds", f"a dict with keys of x, {list(structure)}", bounds))
         for key in sorted(structure):
             yield from _along(structure[key], bounds.get(key))
     else:

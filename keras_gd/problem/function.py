@@ -51,6 +51,13 @@ class Function:
         try:
             self._begin(values, bounds)
             return
+        except AttributeError as error:
+            if "EagerTensor" not in str(error):
+                raise
+            raise TypeError(
+                f"f gets tensors, which lack NumPy's methods ({str(error).splitlines()[0].strip(' .')}). "
+                f"Use TensorFlow's functions, such as `tf.reduce_sum`. {layouts.NUMPY_ADVICE}"
+            ) from error
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             if self.variables or not _is_about_width(error):
                 raise

@@ -177,7 +177,8 @@ def _checked(output: Any) -> np.ndarray:
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)
     if array.size != 1:
         raise ValueError(
-            f"f must return one number. It returned shape {array.shape}: reduce that with a sum or a mean."
+            f"f must return one number. It returned shape {array.shape}: reduce that with a sum or a mean, "
+            "of the squares if these are residuals."
         )
     if array.dtype.kind not in "iuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"f must return one real number. It returned {output!r}")

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
-from keras_gd.solver import report, single, solve
+from keras_gd.solver import report, scipy_names, single, solve
 from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers.base import Driver
@@ -51,6 +51,7 @@ class Results:
         return f"{len(self.results)} starts: {tally}. The best:\n{self.best}"
 
 
+@scipy_names.explained
 def minimize_many(
     f: Callable[..., Any],
     starts: Any,
@@ -193,6 +194,8 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarra
     try:
         shape = np.broadcast(bounds.lb, bounds.ub).shape if hasattr(bounds, "lb") else np.shape(bounds)[:-1]
         lower, upper = boxes.pair(bounds, shape)
+    except boxes.Unclear:
+        raise
     except (TypeError, ValueError):
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
     if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)):

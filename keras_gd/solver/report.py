@@ -44,6 +44,9 @@ def result(problem: Problem, loop: Loop, outcome: Outcome, ran: str, trace: Trac
     checks = [reading.text for reading in loop.rule.readings(run.record, run.streaks)]
     if outcome.look.finding != Finding.UNTESTED:
         checks += _look_readings(loop, outcome)
+    if problem.box is not None:
+        held = np.count_nonzero((x <= problem.box.lower) | (x >= problem.box.upper))
+        checks.append(f"bounds: {held} of the {np.size(x)} numbers of x are on a bound")
     x, g = (problem.layout.structured(np.atleast_1d(vector)) for vector in (x, g))
     nit, nfev = int(run.record.iteration), int(outcome.course.evaluations)
     return Result(x, float(f), g, nit, nfev, status, message, tuple(checks), ran, trace)
@@ -75,8 +78,23 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
         return Status.EXHAUSTED, f"{reasons}. {advice}"
     reason = reasons if ending is Ending.RULE else "No further step lowers f"
     if outcome.look.finding == Finding.NOTHING:
-        return Status.CONVERGED, f"{reason}, and a look ahead finds no clearly better point."
+        return (
+            Status.CONVERGED,
+            f"{reason}, and a look ahead finds no clearly better point.{_unfelt(outcome)}",
+        )
     return Status.STALLED, f"{reason}, but {_objection(problem, loop, outcome)}"
+
+
+def _unfelt(outcome: Outcome) -> str:
+    """They may have been at their best from the start, or f may have underflowed or saturated there."""
+    x, _, g = outcome.answer
+    count = np.count_nonzero((g == 0) & (abs(x) == outcome.course.origin.size))
+    if not 0 < count < np.size(x):
+        return ""
+    return (
+        f" {count} of the {np.size(x)} numbers of x never moved, and have gradient 0: if they should matter, "
+        "try another start."
+    )
 
 
 def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
@@ -117,7 +135,7 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
             f"also in the unused branch of a `where`, or try another start{rate}. {_BEST}"
         )
     if not updates:
-        return f"f is {f} at the start. Choose an `x0` where it is finite."
+        return f"f is {f} at the start. Check its data for NaN, or choose an `x0` where it is finite."
     if ending is Ending.ROSE:
         what = f"f rose from {outcome.course.origin.f:.6g} to {f:.6g} in {updates} updates"
     else:

@@ -89,6 +89,12 @@ class Result:
     def success(self) -> bool:
         return self.status is Status.CONVERGED
 
+    def __getitem__(self, name: str) -> Any:
+        """`result["x"]`, as in SciPy."""
+        return (vars(self) | {"success": self.success})[name]
+
+    __iter__ = None  # Or Python would iterate by `__getitem__`.
+
     def __repr__(self) -> str:
         with np.printoptions(threshold=12, edgeitems=3):
             x = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", str(self.x))  # np.float64(2.5) reads better as 2.5.

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gd.calculus.curvature import rate_advice
 from keras_gd.problem import Problem
-from keras_gd.solver import report, rules, solve
+from keras_gd.solver import report, rules, scipy_names, solve
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers import watchers
 from keras_gd.solver.drivers.base import Ending
@@ -22,6 +22,7 @@ from keras_gd.stop.rules import Rule, checked
 from keras_gd.support import arguments, events
 
 
+@scipy_names.explained
 def minimize(
     f: Callable[..., Any],
     x0: Any,

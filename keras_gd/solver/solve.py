@@ -43,12 +43,15 @@ def chosen(optimizer: Any) -> Method | keras.optimizers.Optimizer:
     if optimizer is None:
         return LBFGS()
     requirement = "`LBFGS()`, `LineSearchGD()`, `Subgradient()`, a Keras optimizer object, or a name"
+    if isinstance(optimizer, tuple | list | np.ndarray):
+        raise TypeError(f"`optimizer` must be {requirement}. Received a sequence: pass f's data as `args=`.")
     if not isinstance(optimizer, str):
         raise TypeError(arguments.complaint("optimizer", requirement, optimizer))
     name = "".join(filter(str.isalnum, optimizer.lower()))
     try:
         return _NAMED[name]() if name in _NAMED else keras.optimizers.get(name)
     except ValueError:
+        requirement += ' such as "lbfgs" or "adam"'
         raise ValueError(arguments.complaint("optimizer", requirement, optimizer)) from None
 
 

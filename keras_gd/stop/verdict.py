@@ -1,6 +1,7 @@
 """What a stop means, judged by how the training loss went."""
 
 import collections
+import itertools
 import math
 from collections.abc import Callable
 
@@ -42,13 +43,29 @@ class LossTrend:
 
     def fell(self, share: float = REAL_FALL, head: list[float] | None = None) -> bool:
         """Whether the loss is below its start, or another `head`, by that share and beyond its noise."""
+        return self.fallen_from(share, head) is not None
+
+    def fallen_from(self, share: float = REAL_FALL, head: list[float] | None = None) -> float | None:
+        """The mean of the first 1, 2, 4, ... losses that shows such a fall: short ones see a quick fall, and
+        long ones a small fall."""
         recent = self.recent()
         if len(recent) < 4 and (self.period or 0) > len(recent):
             share = max(share, 0.5)  # Too few batches to tell their noise.
-        return any(
-            start - recent.mean() > share * abs(start) + NOISE_MARGIN * recent.std() / math.sqrt(length)
-            for start, length in _starts(head or self.head)
-        )
+        calm = self.before_spike(head or self.head)
+        for length in (1 << power for power in range(len(calm).bit_length())):
+            start = float(np.mean(calm[:length]))
+            if start - recent.mean() > share * abs(start) + NOISE_MARGIN * recent.std() / math.sqrt(length):
+                return start
+        return None
+
+    def before_spike(self, head: list[float]) -> list[float]:
+        """Up to a loss that is above the first by more than the batches explain. To come down from there is
+        no progress."""
+        recent = self.recent()
+        if not (head and head[0] > 0 and recent.min() > 0):
+            return head
+        spread = float(recent.max() / recent.min())
+        return list(itertools.takewhile(lambda loss: loss <= head[0] * spread * spread, head))
 
     def rose(self) -> bool:
         """Whether the loss is far above its start."""
@@ -60,16 +77,11 @@ class LossTrend:
         return level - start > FAR_RISE * abs(start)
 
 
-def _starts(head: list[float]) -> list[tuple[float, int]]:
-    """The means of the first 1, 2, 4, ... losses: short ones see a quick fall, long ones a small fall."""
-    lengths = [1 << power for power in range(len(head).bit_length())]
-    return [(float(np.mean(head[:length])), length) for length in lengths]
-
-
-def not_finite(name: str, value: float) -> tuple[Status, str]:
+def not_finite(name: str, value: float, is_validation: bool = False) -> tuple[Status, str]:
+    data = "validation data" if is_validation else "data"
     return (
         Status.DIVERGED,
-        f"{name} is {value}. Try a smaller learning rate or clipping, and check the data for NaN.",
+        f"{name} is {value}. Try a smaller learning rate or clipping, and check the {data} for NaN.",
     )
 
 
@@ -97,12 +109,20 @@ def judge(
     if trend.rose() and not (head and trend.fell(head=head)):
         return Status.DIVERGED, f"{reason}, and the loss rose {course}. Try a smaller learning rate."
     if ending is Status.EXHAUSTED:
-        return ending, f"{reason}. The loss went {course}; allow a longer run to go on."
+        return ending, f"{reason}. The loss went {course}. {_spike(trend) or 'Allow a longer run to go on.'}"
     if ending is not Status.CONVERGED:
         return ending, f"{reason}."
-    if trend.fell():
-        return ending, f"{reason}. The loss fell {course}."
+    if (start := trend.fallen_from()) is not None:
+        return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level:.4g}."
     if (head and trend.fell(head=head)) or fell_before():
         return ending, f"{reason}. The loss had fallen in earlier training, and is {trend.level:.4g}."
     advice = "Try a larger learning rate or a stricter rule; if the loss jumps about, a smaller rate."
-    return Status.STALLED, f"{reason}, but the loss only went {course}. {advice}"
+    return Status.STALLED, f"{reason}, but the loss only went {course}. {_spike(trend) or advice}"
+
+
+def _spike(trend: LossTrend) -> str:
+    """Advice for a run that came back from a blow-up, but no further than to where it began."""
+    peak = max(trend.head)
+    if trend.fell() or not peak > 10 * max(trend.before_spike(trend.head)) > 0:
+        return ""
+    return f"It reached {peak:.4g} on the way, which can kill units: try a smaller learning rate."

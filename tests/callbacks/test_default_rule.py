@@ -12,8 +12,8 @@ from keras_gd.callbacks.stopping.default_rule import DefaultRule
 from tests.models import fit_ones, parabola, regression
 
 
-def stops_at(values, on_plateau=False, may_overfit=False):
-    rule = DefaultRule(lambda: on_plateau, may_overfit)
+def stops_at(values, on_plateau=False, may_overfit=False, chance=np.inf):
+    rule = DefaultRule(lambda: on_plateau, lambda: chance, may_overfit)
     return next((number for number, f in enumerate(values, 1) if rule.check(f, values[0])), None)
 
 
@@ -82,3 +82,18 @@ def test_a_validation_loss_that_turns_up_ends_near_its_best():
 
 def test_a_plateau_does_not_last_for_ever():
     assert 300 < stops_at([1 + 1e-4 * (t % 2) for t in range(999)], on_plateau=True) < 330
+
+
+def test_a_wild_first_loss_does_not_make_all_gains_negligible():
+    curve = [0.9**t for t in range(999)]
+    assert stops_at([1e7, *curve], chance=1) == 1 + stops_at(curve)
+
+
+def test_a_model_that_starts_far_off_trains_to_the_end():
+    x, done = np.random.default_rng(0).normal(size=(64, 2)) * [1, 0.1], StopWhen()
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, use_bias=False)])
+    model.set_weights([np.array([[1e4], [0.0]])])
+    model.compile(GD(0.3), "mse")
+    losses = model.fit(x, x[:, 1], epochs=60, callbacks=[done], verbose=0).history["loss"]
+    assert (len(losses), done.status) == (60, "exhausted")
+    assert losses[-1] < 0.9 * losses[-11]

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, AdaptiveGD
 from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
+from keras_gd.callbacks.gradient_summary import summarize
 from tests.events import read_scalars
 from tests.models import fit_ones, fit_rows, parabola, regression, slope, weight
 
@@ -129,15 +130,19 @@ def test_an_unwritable_folder_is_refused_before_the_first_update(tmp_path):
     assert_array_equal(weight(model), 1)
 
 
+def summary(layers, rate=1e-5, kind=AdaptiveGD, epochs=1, every=10):
+    model = keras.Sequential([keras.Input((8,)), *layers, keras.layers.Dense(1, name="out")], name="net")
+    model.compile(kind(rate), "mse")
+    x, norms = np.random.default_rng(0).normal(size=(32, 8)), GradientNorms(every=every)
+    model.fit(x, x[:, 0] + 3, epochs=epochs, callbacks=[norms], verbose=0)
+    table, _, notes = norms.summary().partition("\n\n")
+    return [line.split()[-1] for line in table.splitlines()[1:]], notes
+
+
 def diagnoses(layers):
-    model, norms = (
-        keras.Sequential([keras.Input((8,)), *layers, keras.layers.Dense(1, name="out")]),
-        GradientNorms(),
-    )
-    model.compile(AdaptiveGD(1e-5), "mse")
-    x = np.random.default_rng(0).normal(size=(32, 8))
-    model.fit(x, x[:, 0] + 3, callbacks=[norms], verbose=0)
-    return [line.split()[-1] for line in norms.summary().splitlines()[1:]]
+    words, notes = summary(layers)
+    assert {note.partition(":")[0] for note in notes.splitlines()} == set(words) - {"ok"}
+    return words
 
 
 def test_the_summary_names_what_is_wrong():
@@ -152,3 +157,20 @@ def test_the_summary_names_what_is_wrong():
 def test_the_summary_names_an_absent_gradient():
     cut = keras.layers.Lambda(keras.ops.stop_gradient)
     assert diagnoses([keras.layers.Dense(8), cut]) == ["absent", "ok"]
+
+
+def test_the_summary_names_a_blow_up_between_two_logs():
+    words, notes = summary([], rate=1e6, kind=GD, epochs=8)
+    assert words == ["exploding"]
+    assert "The loss was not finite at update 4" in notes
+
+
+def test_the_summary_names_frozen_layers():
+    assert summary([keras.layers.Dense(8, trainable=False, name="base")]) == (["ok"], "Frozen: net/base")
+
+
+def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
+    norms = {"relu/w": [1, 0, 0, 0], "mix/key/w": [1e-5] * 4, "mix/value/w": [1] * 4, "out/w": [1] * 4}
+    history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
+    rows = [line.split() for line in summarize(history, [], None).splitlines()[1:4]]
+    assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("out", "ok")]

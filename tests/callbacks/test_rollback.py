@@ -67,3 +67,34 @@ def test_noise_is_no_blow_up(batch_size):
     (model, x, y), guard = regression(AdaptiveGD(0.03)), Rollback()
     model.fit(x, y, epochs=15, batch_size=batch_size, callbacks=[guard], verbose=0)
     assert guard.messages == []
+
+
+@pytest.mark.parametrize("epochs", [1, 30])
+def test_it_does_not_hide_a_validation_loss_that_is_nan(epochs):
+    done, validation = StopWhen(), (np.ones((1, 1)), np.full((1, 1), np.nan))
+    fit_ones(parabola(GD(0.1)), done, Rollback(), epochs=epochs, validation_data=validation)
+    assert (done.status, done.stopped_at) == ("diverged", min(epochs, 2))
+    assert "`val_loss` is nan" in done.message and "validation data" in done.message
+
+
+def test_an_outlier_costs_one_cut_and_not_the_run():
+    (model, x, y), guard = regression(AdaptiveGD(0.03)), Rollback()
+    y[40] = 300
+    losses = model.fit(x, y, epochs=9, batch_size=16, shuffle=False, callbacks=[guard], verbose=0).history[
+        "loss"
+    ]
+    assert (len(losses), guard.rollbacks) == (9, 1)
+    assert len(guard.messages) == 2 and "outliers" in guard.messages[1]
+
+
+def test_a_run_that_is_rolled_back_in_each_epoch_is_no_success():
+    done = StopWhen()
+    fit_rows(parabola(GD(0.1)), [1, np.nan, 1, 1], done, Rollback(retries=99), epochs=50)
+    assert done.status == "exhausted"
+
+
+def test_what_is_left_of_a_rolled_back_epoch_is_no_best_value():
+    (model, x, y), done = regression(AdaptiveGD(0.03)), StopWhen(stop.no_improvement(0, steps=3))
+    y[40] = 300
+    model.fit(x, y, epochs=9, batch_size=16, shuffle=False, callbacks=[done, Rollback()], verbose=0)
+    assert done.status == "exhausted"

@@ -167,3 +167,19 @@ def test_epochs_without_validation_are_not_checked():
 def test_bad_arguments(options):
     with pytest.raises((ValueError, TypeError), match=f"{next(iter(options))}="):
         StopWhen(**options)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_coming_down_from_a_spike_is_no_fall(noise):
+    level = 1.7 + noise * np.random.default_rng(0).uniform(-1, 1, size=99)
+    done = StopWhen(stop.no_improvement(1e-3, steps=80), every=1)
+    fit_losses([1.7, 2e4, 300, 9, *level], done)
+    assert done.status == "stalled"
+    assert "It reached 2e+04 on the way" in done.message
+
+
+def test_a_resumed_run_counts_all_its_epochs():
+    done = StopWhen()
+    fit_ones(parabola(GD(0.1)), done, epochs=5, initial_epoch=3)
+    assert done.stopped_at == 2
+    assert done.message.startswith("The 5 epochs ran out")

@@ -1,0 +1,76 @@
+"""The first batches of a `fit`, as a test of the model's current weights."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from keras_gd.backends.snapshot import Snapshot
+from keras_gd.callbacks.probe.session import Session
+
+Finding = TypeVar("Finding")
+
+
+def first_loss(session: Session) -> float | None:
+    """The training loss of the first batch, as it is now."""
+
+    def loss(model: keras.Model, batches: list[Any]) -> float:
+        x, y, weights = batches[0]
+        return _loss(model, x, y, model(x, training=True), weights)
+
+    return _tried(session, loss)
+
+
+def right_and_wrong(session: Session) -> tuple[float, float] | None:
+    """The loss with the right targets, and with those of other samples. None if there are no such targets."""
+    return _tried(session, _right_and_wrong)
+
+
+def _tried(session: Session, test: Callable[[keras.Model, list[Any]], Finding]) -> Finding | None:
+    """Leaves the model as it was. None if its loss cannot be computed outside its `train_step`."""
+    if not session.has_stock_step or not session.sample or session.sample[0] is None:
+        return None
+    session.weights()
+    model = session.model
+    state = Snapshot(model.variables + model.metrics_variables)
+    try:
+        return test(model, list(map(keras.utils.unpack_x_y_sample_weight, session.sample)))
+    except Exception:  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
+        return None
+    finally:
+        state.restore()
+
+
+def _loss(model: keras.Model, x: Any, y: Any, predictions: Any, weights: Any) -> float:
+    value = model.compute_loss(x=x, y=y, y_pred=predictions, sample_weight=weights)
+    return float(keras.ops.convert_to_numpy(value))
+
+
+def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, float] | None:
+    batches = [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
+    x, y, weights = _joined(batches)
+    if y is None or _are_constant(y):
+        return None
+    predictions = _joined([model(batch[0], training=False) for batch in batches])
+
+    def loss(shift: int) -> float:
+        targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)
+        return _loss(model, x, targets, predictions, weights)
+
+    size = len(keras.tree.flatten(y)[0])
+    return loss(0), float(np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}]))
+
+
+def _are_constant(y: Any) -> bool:
+    return all(bool(keras.ops.all(part == part[:1])) for part in keras.tree.flatten(y))
+
+
+def _shapes(batch: Any) -> list[Any]:
+    return [tuple(part.shape[1:]) for part in keras.tree.flatten(batch) if part is not None]
+
+
+def _joined(batches: list[Any]) -> Any:
+    return keras.tree.map_structure(
+        lambda *parts: None if parts[0] is None else keras.ops.concatenate(parts), *batches
+    )

@@ -1,0 +1,58 @@
+"""What those who know SciPy write: it works, or the message says what to write."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from keras_gd import minimize, minimize_many
+
+
+def bowl(x):
+    return tf.reduce_sum((x - [2.5, 20.0]) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        (([0, 0], [10, 10]), [2.5, 10]),
+        (([0, 0], [np.inf, np.inf]), [2.5, 20]),
+        (([0, 1], [0, 1]), [1, 1]),
+        (([3, None], [None, 9]), [3, 9]),
+        ([(0, 0), (1, 5)], [0, 5]),
+    ],
+)
+def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected):
+    assert_allclose(minimize(bowl, [1, 1], bounds=bounds).x, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: minimize(bowl, [1, 1], bounds=([0, 1], [5, 9])), r"two ways.*\[\(0, 5\), \(1, 9\)\]"),
+        (lambda: minimize(lambda p: p["a"] ** 2, {"a": 1}, bounds={"A": (0, 1)}), r"keys of x, \['a'\]"),
+        (lambda: minimize(bowl, [1, 1], method="BFGS"), "`optimizer`"),
+        (lambda: minimize_many(bowl, [[1, 1]], tol=1e-6), "stop.gradient_norm"),
+        (lambda: minimize(bowl, [1, 1], (np.ones(9),)), "`args=`"),
+        (lambda: minimize(lambda x: (x**2).sum(), [1, 1]), 'gradient="central"'),
+        (lambda: minimize(lambda x: x - 1, [1, 1]), "squares"),
+    ],
+)
+def test_the_message_says_what_to_write(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_a_result_is_read_by_key_and_counts_active_bounds():
+    result = minimize(bowl, [1, 1], bounds=(0, 10))
+    assert result["x"] is result.x and result["success"]
+    assert "bounds: 1 of the 2 numbers of x are on a bound" in result.checks
+
+
+def test_numbers_that_f_never_felt_are_named():
+    years = np.arange(2000.0, 2010)
+    result = minimize(
+        lambda p: tf.reduce_sum((p[0] * tf.sigmoid(p[1] * (years - p[2])) - years) ** 2), [1, 1, 1]
+    )
+    assert "2 of the 3 numbers of x never moved" in result.message
+    assert "never moved" not in minimize(bowl, [1, 1]).message
