@@ -61,12 +61,9 @@ class Driver:
         return batch
 
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
-        step, function = self._traced(detail, steering is not None)
-        with patched(step.patches):
-            self.logs = dict(
-                self._call(function, batch if steering is None else (batch, self._tensor(steering)))
-            )
-        return Output(step, step.layout, self.logs.pop(VECTOR))
+        traced = self._traced(detail, steering is not None)
+        self.logs = dict(self._run(traced, batch if steering is None else (batch, self._tensor(steering))))
+        return Output(traced.step, traced.step.layout, self.logs.pop(VECTOR))
 
     def can_loop(self) -> bool:
         """Whether `loop` is worth calling."""
@@ -78,6 +75,10 @@ class Driver:
 
     def _tensor(self, steering: np.ndarray) -> Array:
         return backend.tensor(steering, backend.widest)
+
+    def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
+        with patched(traced.step.patches):
+            return self._call(traced.function, batch)
 
     def _call(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
         return function([batch])

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_gd.backends import backend
 from keras_gd.backends.tensorflow.shared import Handle
-from keras_gd.callbacks.probe.driver import Driver, Output
+from keras_gd.callbacks.probe.driver import Driver, Output, Traced
 from keras_gd.callbacks.probe.row import Detail
 from keras_gd.callbacks.probe.step import VECTOR, patched
 from keras_gd.support.arrays import Array
@@ -22,6 +22,8 @@ class TensorFlowDriver(Driver):
         super().__init__(model)
         self._strategy = model.distribute_strategy
         self.is_chief = self._strategy.extended.should_save_summary is not False
+        is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
+        self._may_nest = not is_eager and self._strategy.num_replicas_in_sync == 1
 
     def next_batch(self) -> Any:
         if self.model.steps_per_execution == 1 and isinstance(self._batches, tf.data.Iterator):
@@ -47,7 +49,23 @@ class TensorFlowDriver(Driver):
 
     def can_loop(self) -> bool:
         # The logs of an earlier step give the loop its shapes.
-        return bool(self.logs) and not self.model.run_eagerly and self._strategy.num_replicas_in_sync == 1
+        return bool(self.logs) and self._may_nest
+
+    def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
+        """Batches like the first go straight to their graph. On a small model, `tf.function` spends more on
+        looking at its arguments than all the callbacks cost."""
+        tensors = tf.nest.flatten(batch)
+        if not (self._may_nest and all(isinstance(x, tf.Tensor) for x in tensors)):
+            return super()._run(traced, batch)
+        kind, cache = tf.nest.map_structure(lambda x: (x.dtype, *x.shape), batch), self._cache()
+        if traced not in cache:
+            with patched(traced.step.patches):
+                nested = tf.function(lambda batch: traced.function([batch]), autograph=False)
+                cache[traced] = kind, nested.get_concrete_function(batch)
+        usual, graph = cache[traced]
+        if kind != usual:
+            return super()._run(traced, batch)
+        return graph.inference_fn.call_preflattened(tensors + graph.captured_inputs)
 
     def loop(self, detail: Detail, count: int, steerings: np.ndarray | None) -> Output:
         step, function = self._traced(detail, steerings is not None)
