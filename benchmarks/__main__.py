@@ -30,7 +30,9 @@ def measure(name):
     parts = {function.__name__: function for function in module.PARTS}
     if part and part not in parts:
         sys.exit(f"On this backend, the parts of {suite} are {', '.join(parts)}.")
-    print(f"\n## {suite.capitalize()} on {os.environ['KERAS_BACKEND']}\n\n{module.__doc__.strip()}\n")
+    print(
+        f"\n## {suite.capitalize()} on {os.environ['KERAS_BACKEND']}\n\n{' '.join(module.__doc__.split())}\n"
+    )
     timing.print_row(*getattr(module, "COLUMNS", timing.COLUMNS), is_header=True)
     for function in [parts[part]] if part else parts.values():
         function()

@@ -20,19 +20,25 @@ from keras_gd import LBFGS, LineSearchGD, Momentum, Subgradient, minimize, minim
 RATE, BETA = 1e-3, 0.9
 jax.config.update("jax_enable_x64", True)
 tf.get_logger().setLevel("ERROR")
-unseen = (1 + number / 1024 for number in itertools.count(1))
+unseen = itertools.count(10**7)
 
 
-def rosenbrock(total, scale=1.0):
-    return lambda x: scale * total(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+def rosenbrock(total):
+    return lambda x: total(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def anew(f):
+    """The same function with another graph. Other data alone would let us reuse all our work."""
+    end = next(unseen)
+    return lambda x: f(x[:end])
 
 
 def start(size):
     return np.tile([-1.2, 1.0], size // 2)
 
 
-def our_momentum(size, updates, scale=1.0, wrap=lambda f: f):
-    f, x0, rule = wrap(rosenbrock(tf.reduce_sum, scale)), start(size), stop.max_iterations(updates)
+def our_momentum(size, updates, wrap=lambda f: f):
+    f, x0, rule = wrap(rosenbrock(tf.reduce_sum)), start(size), stop.max_iterations(updates)
 
     def run():
         assert minimize(f, x0, Momentum(RATE, BETA), stop=rule, progress=False).nit == updates
@@ -40,8 +46,8 @@ def our_momentum(size, updates, scale=1.0, wrap=lambda f: f):
     return run
 
 
-def optimistix_momentum(size, updates, scale=1.0):
-    f, x0 = rosenbrock(jax.numpy.sum, scale), jax.numpy.asarray(start(size))
+def optimistix_momentum(size, updates, wrap=lambda f: f):
+    f, x0 = wrap(rosenbrock(jax.numpy.sum)), jax.numpy.asarray(start(size))
     solver = optimistix.OptaxMinimiser(optax.sgd(RATE * (1 - BETA), BETA), rtol=0, atol=0)
 
     def with_args(x, _):
@@ -90,7 +96,7 @@ def repeated():
 
 def first():
     def fresh(make, size):
-        return lambda: make(size, 20_000, next(unseen))()
+        return lambda: make(size, 20_000, anew)()
 
     for size in 2, 100, 2000:
         pair = timing.in_turn([fresh(optimistix_momentum, size), fresh(our_momentum, size)])
@@ -99,15 +105,15 @@ def first():
 
 def small():
     def ours(x0):
-        minimize(rosenbrock(tf.reduce_sum, next(unseen)), x0)
+        minimize(anew(rosenbrock(tf.reduce_sum)), x0)
 
     def with_tfp(x0):
-        both = functools.partial(tfp.math.value_and_gradient, rosenbrock(tf.reduce_sum, next(unseen)))
+        both = functools.partial(tfp.math.value_and_gradient, anew(rosenbrock(tf.reduce_sum)))
         solve = functools.partial(tfp.optimizer.lbfgs_minimize, both, max_iterations=5000)
         tf.function(lambda x: solve(x), autograph=False)(tf.constant(x0))
 
     def with_optimistix(x0):
-        f, solver = rosenbrock(jax.numpy.sum, next(unseen)), optimistix.BFGS(rtol=1e-10, atol=1e-10)
+        f, solver = anew(rosenbrock(jax.numpy.sum)), optimistix.BFGS(rtol=1e-10, atol=1e-10)
         optimistix.minimise(
             lambda x, _: f(x), solver, x0, max_steps=5000, throw=False
         ).value.block_until_ready()
@@ -181,12 +187,21 @@ def fits():
         "a logistic regression, 100 variables": (logistic, np.zeros(100), None),
         "the same within bounds": (logistic, np.zeros(100), [(-0.5, 0.5)] * 100),
     }
-    for name, (f, x0, bounds) in cases.items():
+
+    def first_and_repeated(name, f, x0, bounds):
         pair = side_by_side(
-            lambda: with_scipy(value_and_gradient(f), x0, jac=True, bounds=bounds),  # noqa: B023
-            lambda: minimize(f, x0, bounds=bounds),  # noqa: B023
+            lambda: with_scipy(value_and_gradient(anew(f)), x0, jac=True, bounds=bounds),
+            lambda: minimize(anew(f), x0, bounds=bounds),
         )
-        timing.report(f"`LBFGS`, whole first call, {name}; SciPy around a `tf.function`", pair, 1)
+        timing.report(f"`LBFGS`, {name}, whole first call; SciPy around a `tf.function`", pair, 1)
+        both, frozen = value_and_gradient(f), tf.function(f)
+        pair = side_by_side(
+            lambda: with_scipy(both, x0, jac=True, bounds=bounds), lambda: minimize(frozen, x0, bounds=bounds)
+        )
+        timing.report(f"`LBFGS`, {name}, repeated, f a `tf.function`; SciPy", pair, 1)
+
+    for name, case in cases.items():
+        first_and_repeated(name, *case)
     f, x0 = functools.partial(curve, m=np), np.array([1, 0.1, 1.8, 0])
     pair = side_by_side(lambda: with_scipy(f, x0, jac="3-point"), lambda: minimize(f, x0, gradient="central"))
     timing.report("`LBFGS`, the damped wave in NumPy, central differences; SciPy", pair, 1)

@@ -14,12 +14,13 @@ from keras_gd import AutoGD
 SIZES = {"200 small variables": appliers.small(200), "100M weights": appliers.large(100)}
 
 
-def side_by_side(work, shapes, pairs=PAIRS, target=2, interfaces=INTERFACES, **options):
-    for name, applier in interfaces.items():
+def side_by_side(work, shapes, pairs=PAIRS, is_large=False):
+    for name, applier in INTERFACES.items():
         for make in pairs[0]:
             applier(make(), [(2,)])()  # What a process does only once is neither side's.
-        measures = [timing.first_and_steady([applier(m(**options), shapes) for m in pair]) for pair in pairs]
-        timing.report_both(f"{work}, {name}", measures, target)
+        measures = [timing.first_and_steady([applier(m(), shapes) for m in pair]) for pair in pairs]
+        # A compiled call on small variables is nearly all the library's own overhead.
+        timing.report_both(f"{work}, {name}", measures, 2 if name == "eager" or is_large else 1)
 
 
 def scalar():
@@ -36,7 +37,7 @@ def many():
 
 
 def large():
-    side_by_side("100M weights", appliers.large(100))
+    side_by_side("100M weights", appliers.large(100), is_large=True)
 
 
 def bandwidth():

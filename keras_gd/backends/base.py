@@ -76,6 +76,10 @@ class Backend:
         """Returns the scalar `value`. Traced code fails first if `condition` is false, where it can."""
         return value
 
+    def is_ready(self, value: Any, shape: tuple[int, ...], dtype: str) -> bool:
+        """A quick test that `value` has this shape, and that `gradient` would return it as it is."""
+        return False
+
     def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array | Rows:
         """What autodiff or a user gave for a variable of `shape`, as a direction of ascent in `dtype`."""
         return self.tensor(value, dtype)

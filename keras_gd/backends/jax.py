@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import keras
 
 from keras_gd.backends.base import Backend, Cell
+from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, working_dtype
 
 
@@ -51,6 +52,11 @@ class JaxBackend(Backend):
     def is_tracing(self) -> bool:
         return isinstance(jnp.zeros(()), jax.core.Tracer)
 
+    def is_ready(self, value: Any, shape: tuple[int, ...], dtype: str) -> bool:
+        return (
+            isinstance(value, jax.Array) and (value.shape, value.dtype) == (shape, dtype) and "float" in dtype
+        )
+
     def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
         # For a complex variable, `jax.grad` gives the conjugate of the direction of ascent.
         return jnp.conj(self.tensor(value, dtype)) if "complex" in dtype else self.tensor(value, dtype)
@@ -64,7 +70,7 @@ class JaxBackend(Backend):
 
     def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:
         new_values = jax.jit(_pure(update, cells))
-        return lambda *arguments: self._assign(cells, new_values([cell.value for cell in cells], *arguments))
+        return lambda *arguments: self._assign(cells, new_values(internals.values(cells), *arguments))
 
     def _assign(self, cells: Sequence[Cell], values: Sequence[Array]) -> None:
         for cell, value in zip(cells, values, strict=True):

@@ -8,6 +8,7 @@ import torch
 
 from keras_gd.backends.base import Backend, Cell
 from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
+from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, working_dtype
 
 
@@ -23,6 +24,30 @@ class TorchArrays(Arrays):
 
     def dtype(self, x: Array) -> str:
         return str(x.dtype).removeprefix("torch.")
+
+
+def _momentum(
+    kernel: MomentumKernel,
+    rate: float,
+    weights: list[Array],
+    velocities: list[Array],
+    gradients: Sequence[Array],
+) -> None:
+    # The fused kernel computes V ← β·V + (1 − dampening)·g and w ← w − lr·V, in one pass. On a CPU it
+    # subtracts in float64, which keeps all the digits that float32 has of such a rate.
+    is_exact = weights[0].is_cpu and weights[0].dtype == torch.float32 and rate > 1e-8
+    if is_exact and kernel.beta and not kernel.nesterov:
+        torch._fused_sgd_(
+            *(weights, gradients, velocities),
+            **{"momentum": kernel.beta, "dampening": 1 + rate, "lr": -1.0, "weight_decay": 0.0},
+            **{"nesterov": False, "maximize": False, "is_first_step": False},
+        )
+        return
+    torch._foreach_mul_(velocities, torch.tensor(kernel.beta, dtype=weights[0].dtype))
+    torch._foreach_add_(velocities, gradients, alpha=-rate)
+    torch._foreach_add_(weights, velocities, alpha=kernel.beta if kernel.nesterov else 1)
+    if kernel.nesterov:
+        torch._foreach_add_(weights, gradients, alpha=-rate)
 
 
 class TorchBackend(Backend):
@@ -42,10 +67,14 @@ class TorchBackend(Backend):
     def is_tracing(self) -> bool:
         return torch.compiler.is_compiling()
 
+    def is_ready(self, value: Any, shape: tuple[int, ...], dtype: str) -> bool:
+        is_dense = isinstance(value, torch.Tensor) and not value.is_sparse
+        return is_dense and value.shape == shape and value.dtype == getattr(torch, dtype)
+
     def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
-        if isinstance(value, torch.Tensor) and self.xp.dtype(value) == dtype:
-            return value.to_dense() if value.is_sparse else value
-        return self.tensor(value, dtype)
+        if self.is_ready(value, shape, dtype):
+            return value
+        return self.tensor(value.to_dense() if isinstance(value, torch.Tensor) else value, dtype)
 
     def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
         xp = self.xp
@@ -60,7 +89,7 @@ class TorchBackend(Backend):
         return dtype in ("float32", "float64") and not self.is_tracing()
 
     def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
-        weights, *slots = ([cell.value for cell in column] for column in zip(*cells, strict=True))
+        weights, *slots = map(internals.values, zip(*cells, strict=True))
         rate, gradients = float(kernel.rate), [g.contiguous() for g in gradients]
         if isinstance(kernel, AdamKernel):
             late = torch.full((), 2.0**40, device=weights[0].device)  # A step at which no bias is left.
@@ -69,14 +98,10 @@ class TorchBackend(Backend):
                 **{"lr": rate, "beta1": kernel.beta, "beta2": kernel.rho, "eps": float(kernel.epsilon)},
                 **{"weight_decay": 0.0, "amsgrad": False, "maximize": False},
             )
-            return
-        if isinstance(kernel, MomentumKernel):
-            torch._foreach_mul_(slots[0], torch.tensor(kernel.beta, dtype=weights[0].dtype))
-            torch._foreach_add_(slots[0], gradients, alpha=-rate)
-            torch._foreach_add_(weights, slots[0], alpha=kernel.beta if kernel.nesterov else 1)
-            if not kernel.nesterov:
-                return
-        torch._foreach_add_(weights, gradients, alpha=-rate)
+        elif isinstance(kernel, MomentumKernel):
+            _momentum(kernel, rate, weights, slots[0], gradients)
+        else:
+            torch._foreach_add_(weights, gradients, alpha=-rate)
 
     def atomically(self, update: Callable[..., None], *arguments: Any) -> None:
         with torch.no_grad():

@@ -53,14 +53,12 @@ class AdaptiveRule(UpdateRule):
         return rate / (size if self.epsilon else xp.where(size == 0, math.inf, size))
 
     def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
-        _, m_bias, _ = coefficients
-        v = (
-            state[-1] + xp.inner(g, g)
-            if self.rho is None
-            else average(xp, state[-1], xp.inner(g, g), self.rho)
-        )
-        m = average(xp, state[0], g, self.beta) if self.beta else g
-        return xp.scale(self.rates(xp, v, coefficients) * (-1 / m_bias), m), (m, v) if self.beta else (v,)
+        m, v, (_, m_bias, _) = state[0], state[-1], coefficients
+        square = xp.inner(g, g)
+        v = v + square if self.rho is None else average(xp, v, square, self.rho)
+        m = average(xp, m, g, self.beta) if self.beta else g
+        move = xp.scale(self.rates(xp, v, coefficients) * (-1 / m_bias), m)
+        return move, (m, v) if self.beta else (v,)
 
     @property
     def has_kernel(self) -> bool:

@@ -1,9 +1,8 @@
 """What all our optimizers share: Keras's interface around a pure rule."""
 
 import dataclasses
-import functools
+import operator
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ import numpy as np
 from keras_gd.backends import backend
 from keras_gd.backends.base import Cell
 from keras_gd.optimizers import checks
+from keras_gd.optimizers.loading import PatientOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
 from keras_gd.optimizers.update import Options, Update
@@ -30,12 +30,11 @@ class _Workings:
     targets: list[Target | None] = dataclasses.field(default_factory=list)
     by_id: dict[int, Target | None] = dataclasses.field(default_factory=dict)
     shared: list[Cell] = dataclasses.field(default_factory=list)
-    compiled: Callable[..., Callable[..., None]] | None = None
-    loaded: list[np.ndarray] | None = None  # Saved state that waits for `build`.
-    before_loading: list[np.ndarray] = dataclasses.field(default_factory=list)
+    update: Update | None = None
+    settings: Any = None  # That `update` was made for.
 
 
-class RuleOptimizer(internals.OpenOptimizer):
+class RuleOptimizer(PatientOptimizer):
     """A Keras optimizer that runs an `UpdateRule`. A subclass gives `rule`, and keeps each of its own
     arguments in an attribute of the same name.
 
@@ -82,10 +81,8 @@ class RuleOptimizer(internals.OpenOptimizer):
         workings.shared = [self._add((), backend.widest, name) for name in self.rule.shared]
         workings.targets = [self._new_target(index, variable) for index, variable in enumerate(variables)]
         workings.by_id = dict(zip(map(id, variables), workings.targets, strict=True))
-        workings.compiled = functools.lru_cache(maxsize=16)(self._compile)
-        if workings.loaded is not None:
-            with backend.eagerly():
-                self._finish_loading(workings.loaded)
+        with backend.eagerly():
+            self.finish_loading()
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
@@ -125,7 +122,7 @@ class RuleOptimizer(internals.OpenOptimizer):
 
     @property
     def options(self) -> Options:
-        return Options(*(getattr(self, name) for name in Options._fields))
+        return Options(*operator.attrgetter(*Options._fields)(self))
 
     @property
     def shared(self) -> list[Cell]:
@@ -143,50 +140,38 @@ class RuleOptimizer(internals.OpenOptimizer):
         grads, variables = checks.pairs(grads, trainable_variables, internals.built_for(self))
         if not grads:
             return
-        self.build(variables)
+        if not self.built:
+            self.build(variables)
         rate = self._checked_rate()
         grads, variables = checks.present(grads, variables)
         targets = tuple(map(self.target, variables))
-        checks.fit(grads, variables, targets)
+        are_ready = checks.fit(grads, variables, targets)
         if None in targets:
             grads, variables = self.overwrite_with_gradients(grads, variables)
             targets = tuple(filter(None, targets))
         grads = backend.sum_over_replicas(grads)
-        gradients = [
-            backend.gradient(g, t.shape, t.working_dtype) for g, t in zip(grads, targets, strict=True)
-        ]
-        with backend.after_checks([*gradients, rate]):
-            backend.atomically(self._runner(targets), gradients, rate)
-
-    def _runner(self, targets: tuple[Target, ...]) -> Callable[..., None]:
-        """Eagerly, a traced update is far cheaper than many ops, but no cheaper than one kernel a variable.
-        Constraints are users' code, which may not be traceable."""
-        update = self._update()
-        is_direct = update.constraints or backend.is_tracing() or update.is_all_kernels(targets)
-        if is_direct:
-            return functools.partial(update.run, targets)
-        assert self._workings.compiled is not None
-        return self._workings.compiled(update.rule, update.options, targets)
-
-    def _compile(
-        self, rule: UpdateRule, options: Options, targets: tuple[Target, ...]
-    ) -> Callable[..., None]:
-        update = self._update()
-        return backend.compiled(lambda gradients, rate: update.run(targets, gradients, rate), update.cells)
+        if not are_ready:
+            grads = [
+                backend.gradient(g, t.shape, t.working_dtype) for g, t in zip(grads, targets, strict=True)
+            ]
+        with backend.after_checks([*grads, rate]):
+            backend.atomically(self._update().runner(targets), grads, rate)
 
     def _update(self) -> Update:
+        """For the settings of now: a user may change any of them between two calls."""
         workings = self._workings
-        pairs = zip(workings.targets, internals.built_for(self), strict=True)
-        constraints = {target: v.constraint for target, v in pairs if target and v.constraint is not None}
-        targets = list(filter(None, workings.targets))
-        return Update(
+        settings = rule, options, constraints = (
             self.rule,
             self.options,
-            targets,
-            constraints,
-            backend.cell(internals.calls(self)),
-            workings.shared,
+            [v.constraint for v in internals.built_for(self)],
         )
+        if workings.update is None or workings.settings != settings:
+            pairs = zip(workings.targets, constraints, strict=True)
+            constrained = {target: own for target, own in pairs if target and own is not None}
+            targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
+            workings.update = Update(rule, options, targets, constrained, calls, workings.shared)
+            workings.settings = settings
+        return workings.update
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate
@@ -207,36 +192,3 @@ class RuleOptimizer(internals.OpenOptimizer):
             backend.when(
                 backend.tensor(self.iterations, "int32") > 0, update.overwrite_with_averages, update.cells
             )
-
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        for index, value in enumerate(self._workings.loaded or []):
-            if index >= len(self.variables):
-                store[str(index)] = value
-
-    def load_own_variables(self, store: Any) -> None:
-        """Keras drops the state that is loaded into an optimizer not yet built. This keeps it for `build`."""
-        extra = len(store.keys()) - len(self.variables)
-        if self.built or extra <= 0:
-            super().load_own_variables(store)
-            return
-        values = [np.array(store[str(index)]) for index in range(len(store.keys()))]
-        if any(value.shape for value in values[: len(self.variables)]):
-            super().load_own_variables(store)
-            return
-        self._workings.before_loading = [variable.numpy() for variable in self.variables]
-        self._workings.loaded = values
-        for variable, value in zip(self.variables, values, strict=False):
-            variable.assign(value)
-
-    def _finish_loading(self, values: list[np.ndarray]) -> None:
-        self._workings.loaded = None
-        start = len(self._workings.before_loading)  # These are in place, and may have been set since.
-        if [value.shape for value in values] != [tuple(variable.shape) for variable in self.variables]:
-            warnings.warn(
-                f"The state loaded into {self.name!r} is for other variables, so it is not used.",
-                stacklevel=2,
-            )
-            start, values = 0, self._workings.before_loading
-        for variable, value in zip(self.variables[start:], values[start:], strict=False):
-            variable.assign(value)

@@ -97,13 +97,15 @@ def present(gradients: list[Any], given: list[Variable]) -> tuple[list[Any], lis
     ]
 
 
-def fit(gradients: list[Any], given: list[Variable], targets: Sequence[Target | None]) -> None:
-    """Each gradient must suit its variable."""
+def fit(gradients: list[Any], given: list[Variable], targets: Sequence[Target | None]) -> bool:
+    """Each gradient must suit its variable. Says whether all are ready for use as they are."""
     if len(set(targets)) < len(targets):
         variables(given)
+    are_ready = True
     for gradient, variable, target in zip(gradients, given, targets, strict=True):
-        if target is None:
+        if target is None or backend.is_ready(gradient, target.shape, target.working_dtype):
             continue
+        are_ready = False
         gradient = gradient if hasattr(gradient, "dtype") else np.asarray(gradient)
         shape = backend.shape(gradient)
         if shape != target.shape and not _may_be(shape, target.shape):
@@ -116,6 +118,7 @@ def fit(gradients: list[Any], given: list[Variable], targets: Sequence[Target | 
             raise ValueError(
                 f"The gradient of real {variable_name(variable)!r} must be real. Received: {dtype}"
             )
+    return are_ready
 
 
 def _may_be(shape: tuple[int | None, ...] | None, wanted: tuple[int, ...]) -> bool:

@@ -5,12 +5,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_gd.backends import backend
 from keras_gd.backends.base import Cell, Rows, entries
 from keras_gd.optimizers import target as one
 from keras_gd.optimizers.rule import State, UpdateRule
 from keras_gd.optimizers.target import Scalars, Target
-from keras_gd.support.arrays import Array, real_dtype
+from keras_gd.support.arrays import NUMPY, Array, real_dtype
 
 xp = backend.xp
 
@@ -57,9 +59,34 @@ class Update:
         )
         return [self.calls, *self.shared, *own]
 
-    def is_all_kernels(self, targets: Sequence[Target]) -> bool:
+    def __post_init__(self) -> None:
+        self._eager_runner = functools.lru_cache(maxsize=16)(self._new_eager_runner)
+
+    def runner(self, targets: tuple[Target, ...]) -> Callable[..., None]:
+        """`run` for these targets, in the form that is cheapest now. Constraints are users' code, which may
+        not be traceable."""
+        if self.constraints or backend.is_tracing():
+            return functools.partial(self.run, targets)
+        return self._eager_runner(targets)
+
+    def _new_eager_runner(self, targets: tuple[Target, ...]) -> Callable[..., None]:
+        """A traced update is far cheaper than many ops, but no cheaper than one kernel a variable."""
         dtypes = {target.dtype for target in targets}
-        return self.options.are_plain and self.rule.has_kernel and all(map(backend.fuses, dtypes))
+        if self.options.are_plain and self.rule.has_kernel and all(map(backend.fuses, dtypes)):
+            return functools.partial(self._run_kernel if len(dtypes) == 1 else self.run, targets)
+        return backend.compiled(lambda gradients, rate: self.run(targets, gradients, rate), self.cells)
+
+    def _run_kernel(self, targets: Sequence[Target], gradients: Sequence[Array | Rows], rate: Array) -> None:
+        """The scalars are computed on the host, where an operation costs far less than an eager one."""
+        if Rows in map(type, gradients):
+            self.run(targets, gradients, rate)
+            return
+        t, number = backend.read(self.calls) + 1, np.dtype(targets[0].dtype).type
+        kernel = self.rule.kernel(
+            NUMPY, self.rule.coefficients(NUMPY, number(float(rate)), number(int(t)), ())
+        )
+        backend.run_kernel(kernel, [target.cells for target in targets], gradients)
+        backend.write(self.calls, t)
 
     def run(self, targets: Sequence[Target], gradients: Sequence[Array | Rows], rate: Array) -> None:
         steps = list(map(Step, targets, gradients))

@@ -107,7 +107,8 @@ class Function:
     def nearest(self, flat: np.ndarray) -> np.ndarray:
         """The vector within the bounds that f sees when it is called at this one."""
         flat = flat if self.box is None else np.clip(flat, *self.box).astype(flat.dtype)
-        return flat if self.layout.dtypes == {flat.dtype.name} else self.layout.join(self.layout.split(flat))
+        is_exact = len(self.layout.dtypes) == 1 and flat.dtype == next(iter(self.layout.dtypes))
+        return flat if is_exact else self.layout.join(self.layout.split(flat))
 
     def at(self, flat: np.ndarray, f: Callable[..., Any] | None = None) -> Any:
         """f at a NumPy vector, or another function that takes the same arguments."""
@@ -151,7 +152,7 @@ class Function:
 
 
 def is_tensor(output: Any) -> bool:
-    return tf.is_tensor(output) or isinstance(output, keras.Variable)
+    return isinstance(output, tf.Tensor | tf.Variable | keras.Variable)  # Far quicker than `tf.is_tensor`.
 
 
 def _converted(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -29,7 +29,7 @@ class Leaf:
     shape: tuple[int, ...]
     dtype: str
 
-    @property
+    @functools.cached_property
     def is_complex(self) -> bool:
         return self.dtype.startswith("complex")
 
@@ -60,7 +60,7 @@ class Layout:
         return Layout(self.structure, leaves)
 
     def pack(self, leaves: Sequence[Any]) -> Any:
-        return keras.tree.pack_sequence_as(self.structure, list(leaves))
+        return leaves[0] if self.structure == 0 else keras.tree.pack_sequence_as(self.structure, list(leaves))
 
     def join(self, arrays: Sequence[Array]) -> np.ndarray:
         parts = []

@@ -39,9 +39,8 @@ class Problem:
         self._given_gradient = gradient if callable(gradient) else None
         self.function = Function(f, x, args, self.method != "autodiff", name, bounds)
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
-        output = _checked(self.function.output)
+        self.first_value, self.calls = _number(self.function.output), 1
         self.eps = self.function.eps
-        self.first_value, self.calls = float(output.item()), 1
         self.why_eager, self.needs_autograph = "", False
         self._differences = Differences(self.value, self.method == "central", self.function)
         if self.method == "autodiff":
@@ -49,7 +48,7 @@ class Problem:
 
     def value(self, x: np.ndarray) -> float:
         self.calls += 1
-        return float(_checked(self.function.at(x)).item())
+        return _number(self.function.at(x))
 
     def evaluate(self, x: np.ndarray) -> tuple[np.float64, np.ndarray]:
         if self.method != "autodiff":
@@ -153,6 +152,13 @@ class Problem:
 
 def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
     """What a user's gradient function returned: the structure of x, or all its numbers in a row."""
+    if (
+        type(given) is np.ndarray
+        and given.dtype == layout.dtype
+        and given.shape == (layout.size,)
+        and layout.structure == 0
+    ):
+        return given.copy()
     parts = keras.tree.flatten(layouts.with_arrays(given, "gradient"))
     arrays = [np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts]
     shapes = [leaf.shape for leaf in layout.leaves]
@@ -171,8 +177,10 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
-def _checked(output: Any) -> np.ndarray:
+def _number(output: Any) -> float:
     """f's result, which must be one real number."""
+    if isinstance(output, float):
+        return float(output)
     plain = output.numpy() if is_tensor(output) else output
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)
     if array.size != 1:
@@ -182,4 +190,4 @@ def _checked(output: Any) -> np.ndarray:
         )
     if array.dtype.kind not in "iuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"f must return one real number. It returned {output!r}")
-    return array
+    return float(array.item())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 from keras_gd.support.arrays import Array, Variable
 from keras_gd.support.names import variable_name
@@ -58,6 +59,11 @@ class OpenOptimizer(keras.optimizers.Optimizer):
     ) -> tuple[list[Any], list[Variable]]:
         """Serves float8's variables, which take their gradient as their value, and returns the others."""
         return self._overwrite_variables_directly_with_gradients(gradients, variables)
+
+
+def values(variables: Iterable[keras.Variable]) -> list[Array]:
+    """Their tensors. On PyTorch, `variable.value` costs as much as a small variable's update."""
+    return [v.value for v in variables] if in_stateless_scope() else [v._value for v in variables]
 
 
 def inner(optimizer: keras.Optimizer) -> keras.Optimizer:

@@ -168,24 +168,24 @@ class TensorFlowBackend(Backend):
         return dtype in ("float32", "float64")
 
     def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
-        def constant(value: float) -> tf.Tensor:
-            return tf.constant(value, kernel.rate.dtype)
+        def scalars(**values: Array) -> dict[str, Any]:
+            return {name: tf.convert_to_tensor(value, gradients[0].dtype) for name, value in values.items()}
 
         names: tuple[str, ...]
         if isinstance(kernel, AdamKernel):
-            operation, names, zero = tf.raw_ops.ResourceApplyAdam, ("var", "m", "v", "grad"), constant(0)
-            fixed = {"lr": kernel.rate, "epsilon": kernel.epsilon, "beta1_power": zero, "beta2_power": zero}
-            fixed |= {"beta1": constant(kernel.beta), "beta2": constant(kernel.rho)}
+            operation, names = tf.raw_ops.ResourceApplyAdam, ("var", "m", "v", "grad")
+            fixed = scalars(lr=kernel.rate, beta1=kernel.beta, beta2=kernel.rho, epsilon=kernel.epsilon)
+            fixed |= scalars(beta1_power=0, beta2_power=0)
         elif isinstance(kernel, MomentumKernel):
             operation, names = tf.raw_ops.ResourceApplyKerasMomentum, ("var", "accum", "grad")
-            fixed = {"lr": kernel.rate, "momentum": constant(kernel.beta), "use_nesterov": kernel.nesterov}
+            fixed = scalars(lr=kernel.rate, momentum=kernel.beta) | {"use_nesterov": kernel.nesterov}
         else:
             operation, names = tf.raw_ops.ResourceApplyGradientDescent, ("var", "delta")
-            fixed = {"alpha": kernel.rate}
+            fixed = scalars(alpha=kernel.rate)
         for own, gradient in zip(cells, gradients, strict=True):
             operation(**dict(zip(names, [*(cell.handle for cell in own), gradient], strict=True)), **fixed)
 
     def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:
-        if tf.distribute.has_strategy():
-            return update  # A trace would be tied to one replica's handles.
-        return tf.function(update, autograph=False, reduce_retracing=True)
+        traced = tf.function(update, autograph=False, reduce_retracing=True)
+        # Under a strategy, a trace would be tied to one replica's handles.
+        return lambda *arguments: (update if tf.distribute.has_strategy() else traced)(*arguments)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from keras_gd.support.arrays import Array
 
 FIRST_STEP = 0.1
 PATIENCE = 5  # Negligible steps in a row that end a leg.
-LEG = 300  # Steps after which the units are chosen afresh.
+LEG = 300  # Steps after which the units are chosen afresh; in units of 1, at least ten for each variable.
 FEW = 100  # With more variables than this, a restart loses more than new units gain.
 
 
@@ -61,7 +62,9 @@ class Descent(Method):
 
         is_over = failed | (leg.negligible >= PATIENCE)
         if leg.history:
-            is_over = is_over | ((leg.steps >= LEG) & (leg.is_scaled | (point.x.shape[-1] <= FEW)))
+            size = point.x.shape[-1]
+            plain_leg = max(LEG, 10 * size) if size <= FEW else math.inf
+            is_over = is_over | (leg.steps >= xp.where(leg.is_scaled, float(LEG), float(plain_leg)))
         restart = functools.partial(_restart, xp, space)
         memory = xp.when(is_over, restart, memory._replace(leg=leg), accepted, point, trial)
         has_run_away = accepted & _runs_away(xp, space, point, trial)
