@@ -23,6 +23,8 @@ if ON_TENSORFLOW:
 
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    # No autotuning: collecting an iterator that Keras left in mid-epoch would wait up to a minute for it.
+    tf.data.experimental.enable_debug_mode()
 
 
 @pytest.fixture(autouse=True)

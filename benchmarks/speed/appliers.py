@@ -84,9 +84,12 @@ def copier(size):
     if BACKEND == "torch":
         return finished(lambda: array.add_(1))
     variable = tf.Variable(array)
-    return finished(
-        tf.function(lambda: variable.assign_add(tf.ones(size), read_value=False), jit_compile=True)
-    )
+
+    @tf.function(jit_compile=True)
+    def step():
+        variable.assign(variable + 1)
+
+    return finished(step)
 
 
 # The interfaces, and the one that a large model would use.

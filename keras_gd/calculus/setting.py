@@ -21,8 +21,11 @@ def probing(function: Function) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def problem_for(f: Callable[..., Any], x: Any, method: Method, args: Any) -> Iterator[Problem]:
-    problem = Problem(f, x, args, method if callable(method) else arguments.choice("method", method, METHODS))
+def problem_for(
+    f: Callable[..., Any], x: Any, method: Method, args: Any, taped: bool = False
+) -> Iterator[Problem]:
+    method = method if callable(method) else arguments.choice("method", method, METHODS)
+    problem = Problem(f, x, args, method, taped=taped)
     with probing(problem.function):
         yield problem
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_gd.calculus import differences
 from keras_gd.calculus.setting import Method, problem_for
@@ -29,8 +28,8 @@ def gradient(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args
     >>> round(float(gradient(np.sin, 0, "central")), 8)
     1.0
     """
-    with problem_for(f, x, method, args) as problem:
-        return problem.layout.structured(flat_gradient(problem))
+    with problem_for(f, x, method, args, taped=True) as problem:
+        return problem.layout.structured(_flat_gradient(problem))
 
 
 def directional_derivative(
@@ -43,18 +42,18 @@ def directional_derivative(
     >>> round(directional_derivative(lambda x: x[0] + 2 * x[1], [0, 0], [3, 4]), 12)
     2.2
     """
-    with problem_for(f, x, method, args) as problem:
+    with problem_for(f, x, method, args, taped=True) as problem:
         unit = _unit(u, problem.layout)
         if problem.method in ("forward", "central") and len(unit) > differences.FEW:
             order = 3 if problem.method == "central" else 2
             step = differences.step_along(problem.start, unit, problem.eps ** (1 / order))
             return float(differences.along(differences.values(problem), problem.start, unit, step))
-        return float(flat_gradient(problem) @ unit)
+        return float(_flat_gradient(problem) @ unit)
 
 
-def flat_gradient(problem: Problem) -> np.ndarray:
+def _flat_gradient(problem: Problem) -> np.ndarray:
     if problem.method == "autodiff":  # One call does not repay the trace that `evaluate` makes.
-        return np.asarray(problem.differentiated(tf.constant(problem.start))[1])
+        return np.asarray(problem.function.first_gradient())
     return problem.evaluate(problem.start)[1]
 
 

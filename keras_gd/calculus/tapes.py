@@ -38,8 +38,7 @@ def hessian_rows(function: Function, x: tf.Tensor) -> Product:
         with _tape(persistent=False) as inner:
             sources, output = function.recorded(x, outer, inner)
             output = tf.convert_to_tensor(output)
-        gradients = inner.gradient(output, sources) if output.dtype.is_floating else [None]
-        flat = function.layout.join_gradients(gradients)
+        flat = function.gradient(inner, output, sources)
     return lambda v: function.layout.join_gradients(outer.gradient(flat, sources, v), must_depend=False)
 
 

@@ -89,10 +89,11 @@ def step_sparse(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: 
     if lazy or (not rule.slots and scalars.decay is None):
         backend.call(_step_rows, rule, cells, rows, scalars, large=True)
         return
-    # All rows step with gradient 0, and the used ones are written over that. As one function, XLA would
-    # copy each table.
+    # All rows step with gradient 0, and the used ones are written over that. XLA would copy each table
+    # that one function both writes and reads for another result, so the slots come after the weights.
     values = backend.call(_new_rows, rule, cells, rows, scalars, large=True)
-    backend.call(_coast, rule, cells, scalars, large=True)
+    for are_slots in (False, True) if rule.slots else (False,):
+        backend.call(_coast, (rule, are_slots), cells, scalars, large=True)
     backend.call(_scatter, rule, cells, rows.ids, values, large=True)
 
 
@@ -104,8 +105,12 @@ def _new_rows(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Sc
     return new_values(rule, tuple(backend.gather(cell, rows.ids) for cell in cells), rows.values, scalars)[0]
 
 
-def _coast(rule: UpdateRule, cells: tuple[Cell, ...], scalars: Scalars) -> None:
-    step_dense(rule, cells, backend.tensor(0, working_dtype(xp.dtype(cells[0]))), scalars, None)
+def _coast(fixed: tuple[UpdateRule, bool], cells: tuple[Cell, ...], scalars: Scalars) -> None:
+    (rule, are_slots), zero = fixed, backend.tensor(0, working_dtype(xp.dtype(cells[0])))
+    values, _ = new_values(rule, tuple(map(backend.read, cells)), zero, scalars)
+    for place, (cell, value) in enumerate(zip(cells, values, strict=True)):
+        if (1 <= place <= len(rule.slots)) == are_slots:
+            backend.write(cell, value)
 
 
 def _scatter(_: UpdateRule, cells: tuple[Cell, ...], ids: Array, values: State) -> None:

@@ -36,11 +36,13 @@ class Function:
         on_numpy: bool = False,
         name: str = "x",
         bounds: Any = None,
+        taped: bool = False,
     ) -> None:
         if not callable(f):
             requirement = "a function that computes the value, such as `lambda: loss(y, model(x))`"
             raise TypeError(arguments.complaint("f", requirement, f))
         self.f, self.on_numpy = f, on_numpy
+        self._tape = tf.GradientTape(watch_accessed_variables=False) if taped and not on_numpy else None
         self.args = args if isinstance(args, tuple) else (args,)
         self.layout, values, self.variables = layouts.read(x, name)
         self.cells = [v.value if isinstance(v, keras.Variable) else v for v in self.variables]
@@ -73,7 +75,24 @@ class Function:
         self.start, self.box = self.layout.join(values), boxes.read(bounds, self.layout)
         self.inside = self.start if self.box is None else np.clip(self.start, *self.box)
         with self.restoring():
-            self.output = self.at(self.inside)
+            if self._tape is None:
+                self.output = self.at(self.inside)
+            else:
+                with self._tape:
+                    self._sources, output = self.recorded(tf.constant(self.inside), self._tape)
+                    self.output = tf.convert_to_tensor(output) if is_tensor(output) else output
+
+    def first_gradient(self) -> tf.Tensor:
+        """Of the first call, if it was `taped`."""
+        assert self._tape is not None
+        return self.gradient(self._tape, self.output, self._sources)
+
+    def gradient(
+        self, tape: tf.GradientTape, output: Any, sources: list[Array], must_depend: bool = True
+    ) -> tf.Tensor:
+        """The flat gradient of what `recorded` gave."""
+        gradients = tape.gradient(output, sources) if output.dtype.is_floating else [None] * len(sources)
+        return self.layout.join_gradients(gradients, must_depend)
 
     @property
     def is_frozen(self) -> bool:

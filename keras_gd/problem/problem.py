@@ -33,11 +33,12 @@ class Problem:
         gradient: str | Callable[..., Any] = "autodiff",
         bounds: Any = None,
         name: str = "x",
+        taped: bool = False,
     ) -> None:
         known = "autodiff", "forward", "central"
         self.method = "function" if callable(gradient) else arguments.choice("gradient", gradient, known)
         self._given_gradient = gradient if callable(gradient) else None
-        self.function = Function(f, x, args, self.method != "autodiff", name, bounds)
+        self.function = Function(f, x, args, self.method != "autodiff", name, bounds, taped)
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
         self.first_value, self.calls = _number(self.function.output), 1
         self.eps = self.function.eps
@@ -71,9 +72,8 @@ class Problem:
             output = tf.convert_to_tensor(output)
 
         def finish() -> list[tf.Tensor]:
-            gradients = tape.gradient(output, sources) if output.dtype.is_floating else [None] * len(sources)
             value = output if output.shape == () else tf.reshape(output, ())
-            return [tf.cast(value, "float64"), self.layout.join_gradients(gradients, must_depend)]
+            return [tf.cast(value, "float64"), self.function.gradient(tape, output, sources, must_depend)]
 
         return graphs.Recording(
             ("gradient", tf.is_symbolic_tensor(output) and output.name, self.layout.leaves), finish

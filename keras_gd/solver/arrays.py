@@ -123,7 +123,8 @@ class Symbolic(TensorFlowArrays, Vectors):
         self.dot = lambda a, b: tf.reduce_sum(a * b)
 
     def where(self, condition: Array, yes: Array, no: Array) -> Array:
-        return super().where(condition, yes if tf.is_tensor(yes) or tf.is_tensor(no) else np.float64(yes), no)
+        has_dtype = tf.is_tensor(yes) or tf.is_tensor(no)
+        return super().where(condition, yes if has_dtype else tf.constant(yes, tf.float64), no)
 
     def largest(self, x: Array) -> Array:
         return tf.reduce_max(tf.abs(x))
