@@ -35,7 +35,7 @@ def measure(name):
     )
     timing.print_row(*getattr(module, "COLUMNS", timing.COLUMNS), is_header=True)
     for function in [parts[part]] if part else parts.values():
-        function()
+        print(f"{suite}.{function.__name__}: {timing.once(function):.0f} s", file=sys.stderr)
 
 
 def python(backend, *arguments):

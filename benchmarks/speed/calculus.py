@@ -1,5 +1,6 @@
 """Two values are for Rosenbrock's residuals and for a dense layer, squared and summed where f must be one
-number. The peer of `hessian` and `jacobian` is `GradientTape.jacobian`, nested for the Hessian."""
+number. The peer of `hessian` and `jacobian` is `GradientTape.jacobian`, nested for the Hessian. A repeated
+call is the median from the third on."""
 
 import itertools
 

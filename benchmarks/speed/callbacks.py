@@ -13,7 +13,7 @@ from benchmarks.speed.peers import BACKEND
 from keras_gd import AdaptiveGD, find_learning_rate, stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
 
-FRESH_PAIRS = 3  # Identical models differ steadily by several percent.
+FRESH_PAIRS = 2  # Identical models differ steadily by several percent.
 folder = tempfile.TemporaryDirectory()
 
 
@@ -21,7 +21,7 @@ def side_by_side(spec, peer, ours, **options):
     def fitters():
         return [spec.fitter(spec.compiled(AdaptiveGD(), **options), chosen) for chosen in (peer, ours)]
 
-    return [timing.first_and_steady(fitters(), seconds=2) for _ in range(FRESH_PAIRS)]
+    return [timing.first_and_steady(fitters(), seconds=1.5) for _ in range(FRESH_PAIRS)]
 
 
 def usual():

@@ -1,4 +1,4 @@
-"""Import time and peak memory, each from a new process. Memory is in MB where the work says so."""
+"""Import time in milliseconds and peak memory in MB, each from a new process."""
 
 import statistics
 import subprocess
@@ -7,6 +7,7 @@ import sys
 from benchmarks import timing
 from benchmarks.speed.peers import BACKEND
 
+COLUMNS = "Work", "Peer", "Ours", "Ratio", "Target"
 TIMED = "import time; {before}; start = time.perf_counter(); {work}; print(time.perf_counter() - start)"
 PEAK = """
 import resource
@@ -37,6 +38,7 @@ def imports():
 
 def memory():
     pairs = [[printed(PEAK.format(pair=pair, side=side)) / 1e3 for side in (0, 1)] for pair in range(3)]
+    # `report` multiplies by a thousand.
     timing.report("Peak MB of a process that updates 100M weights, beside Keras's optimizers", pairs, 1)
 
 

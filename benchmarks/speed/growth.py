@@ -101,4 +101,4 @@ def solve_memory():
     memory("200 calls of `minimize_many` on changing data", solve_many, 200)
 
 
-PARTS = [update_time, update_memory, fit_memory] + [solve_time, solve_memory] * (BACKEND == "tensorflow")
+PARTS = [update_time, update_memory] + [fit_memory, solve_time, solve_memory] * (BACKEND == "tensorflow")

@@ -32,7 +32,7 @@ def small():
 
 
 def many():
-    """Keras's Adam takes minutes to compile for these."""
+    """One optimizer, since Keras's take long to trace for these."""
     side_by_side("`Momentum`, 2,000 small variables", appliers.small(2000), PAIRS[1:2])
 
 
