@@ -1,8 +1,7 @@
 """The table of `GradientNorms.summary`."""
 
 import collections
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -14,21 +13,24 @@ ADVICE = {
     "vanishing": "try ReLU for sigmoid, residual connections, or normalization.",
     "exploding": "try a smaller rate, global_clipnorm, smaller first weights, or scaled inputs and targets.",
 }
-# Attention is judged whole: its queries and keys start with tiny gradients by design.
-_WITHIN_A_LAYER = re.compile(r"(/(query|key|value|attention_output))?/[^/]*$")
 
 
-def layer_of(name: str) -> str:
-    return _WITHIN_A_LAYER.sub("", name)
+def _by_layer(names: list[str]) -> dict[str, list[str]]:
+    """Attention is judged whole: its queries and keys start with tiny gradients by design."""
+    owners = [name.rpartition("/")[0] or name for name in names]
+    attention = {owner.rpartition("/")[0] for owner in owners if owner.endswith("/attention_output")}
+    layers = collections.defaultdict(list)
+    for name, owner in zip(names, owners, strict=True):
+        parent = owner.rpartition("/")[0]
+        layers[parent if parent in attention else owner].append(name)
+    return layers
 
 
-def summarize(history: Mapping[str, list[float]], untrained: Iterable[str], lost_at: int | None) -> str:
+def summarize(history: Mapping[str, list[float]], untrained: list[str], lost_at: int | None) -> str:
     """`untrained` names the other weights, and `lost_at` is the update at which the loss was not finite."""
-    names: dict[str, list[str]] = collections.defaultdict(list)
-    for tag in history:
-        if tag.startswith("update_ratio/"):
-            name = tag.removeprefix("update_ratio/")
-            names[layer_of(name)].append(name)
+    names = _by_layer(
+        [tag.removeprefix("update_ratio/") for tag in history if tag.startswith("update_ratio/")]
+    )
     norms = {
         layer: np.hypot.reduce([history[f"gradient_norm/{n}"] for n in own]) for layer, own in names.items()
     }
@@ -47,7 +49,7 @@ def summarize(history: Mapping[str, list[float]], untrained: Iterable[str], lost
         notes.append(
             f"The loss was not finite at update {lost_at}. If it had not been rising, check the data for NaN."
         )
-    if frozen := [layer for layer in dict.fromkeys(map(layer_of, untrained)) if layer not in names]:
+    if frozen := [layer for layer in _by_layer(untrained) if layer not in names]:
         notes.append("Frozen: " + ", ".join(frozen[:5]) + f" and {len(frozen) - 5} more" * (len(frozen) > 5))
     return "\n".join([*table, "", *notes] if notes else table)
 

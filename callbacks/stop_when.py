@@ -100,7 +100,7 @@ class StopWhen(RuleCallback):
         super().hear(row)
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
-        if not self.session.trend.count or not self.interval.updates:
+        if self.interval.is_whole and not (self.session.trend.count and self.interval.updates):
             # Loss scaling may have skipped every step.
             self._stop_if_not_finite("loss", logs.get("loss", 0.0))
         super().end_epoch(logs)

@@ -16,7 +16,7 @@ def _load() -> Backend:
 
         return JaxBackend()
     if name == "torch":
-        from keras_gd.backends.torch import TorchBackend
+        from keras_gd.backends.torch.backend import TorchBackend
 
         return TorchBackend()
     raise ImportError(f"keras_gd needs Keras's tensorflow, jax or torch backend. Keras is using {name!r}.")

@@ -56,6 +56,10 @@ class Backend:
         """Whether tensors are symbols now, so that their values cannot be seen."""
         raise NotImplementedError
 
+    def is_compiling(self) -> bool:
+        """Whether the trace is for a compiler that takes it whole."""
+        return self.is_tracing()
+
     def as_written(self, function: Function) -> Function:
         """Marks a function whose Python source a tracer must not rewrite."""
         return function
@@ -124,12 +128,26 @@ class Backend:
         """`function(fixed, *arguments)` for one variable: nested cells and tensors."""
         return function(fixed, *arguments)
 
-    def fuses(self, dtype: str) -> bool:
-        """Whether `run_kernel` takes variables of `dtype`."""
+    def packs(self) -> bool:
+        """Whether `run_packed` is cheaper than a `call` for each variable."""
         return False
 
-    def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
-        """Updates variables in place. Each has a sequence of cells: its weight, then its slots."""
+    def run_packed(
+        self, change: Callable[..., Any], cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]
+    ) -> list[Any]:
+        """Applies `change(values, gradient) -> (new values, sums)` to variables of one dtype, and returns the
+        sums. It works element by element, so variables may be joined and cut."""
+        raise NotImplementedError
+
+    def fuses(self, dtype: str, decays: bool = False) -> bool:
+        """Whether `run_kernel` takes variables of `dtype`, with or without weight decay."""
+        return False
+
+    def run_kernel(
+        self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array], decay: Array = None
+    ) -> None:
+        """Updates variables in place. Each has a sequence of cells: its weight, then its slots. `decay` is
+        the share of each weight that comes off it first."""
         raise NotImplementedError
 
     def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:

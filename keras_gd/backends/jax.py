@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from keras_gd.backends.base import Backend, Cell
+from keras_gd.backends.base import LARGE, Backend, Cell
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, working_dtype
 
@@ -21,11 +21,18 @@ def _pure(action: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., l
     return new_values
 
 
-def _norm(x: Array) -> Array:
-    size = jnp.abs(x)
-    largest = jnp.max(size, initial=0)
+def _scaled_norm(x: Array) -> Array:
+    largest = jnp.maximum(jnp.max(x, initial=0), -jnp.min(x, initial=0))  # XLA would store `abs(x)`.
     unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
-    return unit * jnp.sqrt(jnp.sum(jnp.square(size / unit)))
+    return unit * jnp.sqrt(jnp.sum(jnp.square(x / unit)))
+
+
+def _norm(x: Array) -> Array:
+    x = jnp.abs(x) if jnp.iscomplexobj(x) else x
+    if x.size < LARGE or jax.default_backend() != "cpu":  # On other devices, a branch waits for the host.
+        return _scaled_norm(x)
+    square = jnp.sum(x * x)  # One pass, which serves unless squares have left the dtype's range.
+    return jax.lax.cond((square > 1e-20) & jnp.isfinite(square), lambda _: jnp.sqrt(square), _scaled_norm, x)
 
 
 @jax.jit

@@ -34,7 +34,7 @@ class UpdateRule(abc.ABC):
 
     @abc.abstractmethod
     def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
-        """One variable's move and new state."""
+        """One variable's move and new state, element by element."""
 
     def step_size(self, rate: Array, coefficients: State) -> Array:
         """The rate that weight decay is relative to."""

@@ -1,8 +1,9 @@
-"""One variable's update: the rule, weight decay, a constraint, half precision and sparse gradients."""
+"""Variables' steps: the rule, weight decay, a constraint, half precision and sparse gradients."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras_gd.backends import backend
@@ -76,12 +77,34 @@ def write(cells: tuple[Cell, ...], values: State) -> None:
         backend.write(cell, value)
 
 
-def step_dense(
+def step_alike(
+    rule: UpdateRule, targets: Sequence[Target], gradients: Sequence[Array], scalars: Scalars
+) -> list[State]:
+    """The step of dense variables of one dtype, and the rule's sums."""
+    cells = [target.cells for target in targets]
+    if rule.has_kernel and backend.fuses(targets[0].dtype, decays=scalars.decay is not None):
+        backend.run_kernel(rule.kernel(xp, scalars.coefficients), cells, gradients, scalars.decay)
+        return []
+    if backend.packs():
+        return backend.run_packed(functools.partial(new_values, rule, scalars=scalars), cells, gradients)
+    return [step_alone(rule, target, g, scalars) for target, g in zip(targets, gradients, strict=True)]
+
+
+def step_alone(rule: UpdateRule, target: Target, g: Array, scalars: Scalars, mask: Array = None) -> State:
+    return backend.call(_step_dense, rule, target.cells, g, scalars, mask, large=target.large)
+
+
+def _step_dense(
     rule: UpdateRule, cells: tuple[Cell, ...], g: Array, scalars: Scalars, mask: Array | None
 ) -> State:
     values, sums = new_values(rule, tuple(map(backend.read, cells)), g, scalars, mask)
     write(cells, values)
     return sums
+
+
+def stays_sparse(rule: UpdateRule, target: Target, lazy: bool) -> bool:
+    """Whether `step_sparse` serves, and pays. Within one compiled program, its parts would copy the slots."""
+    return target.large and not rule.shared and (lazy or not rule.slots or not backend.is_compiling())
 
 
 def step_sparse(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars, lazy: bool) -> None:

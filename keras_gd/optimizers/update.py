@@ -162,36 +162,37 @@ class Update:
 
     def _move(self, steps: list[Step], scalars: Callable[[str], Scalars]) -> list[State]:
         """Moves each variable by the cheapest way that is exact for it, and returns the rule's sums."""
-        rule, sums = self.rule, []
-        fused: dict[str, list[Step]] = {}
+        rule, lazy, sums = self.rule, self.options.lazy, []
+        alike: dict[tuple[str, bool], list[Step]] = {}
         moves: list[Callable[[], State | None]] = []
-        for target, g, mask in steps:
+
+        def scalars_of(target: Target) -> Scalars:
             own = scalars(target.working_dtype)
-            own = own if target.decays else Scalars(own.coefficients, None)
+            return own if target.decays else Scalars(own.coefficients, None)
+
+        for target, g, mask in steps:
             constraint = self.constraints.get(target)
             if isinstance(g, Rows):
-                if target.large and constraint is None and not rule.shared:
+                if constraint is None and one.stays_sparse(rule, target, lazy):
                     moves.append(
-                        functools.partial(one.step_sparse, rule, target.cells, g, own, self.options.lazy)
+                        functools.partial(one.step_sparse, rule, target.cells, g, scalars_of(target), lazy)
                     )
                     continue
-                mask = backend.used_rows(g, target.shape) if self.options.lazy else None
+                mask = backend.used_rows(g, target.shape) if lazy else None
                 g = backend.dense(g, target.shape)
             if constraint is not None:
                 # Users' code may fail, so it all runs before the first write.
-                values, own_sums = one.new_values(
-                    rule, tuple(map(backend.read, target.cells)), g, own, mask, constraint
-                )
+                values = tuple(map(backend.read, target.cells))
+                values, own_sums = one.new_values(rule, values, g, scalars_of(target), mask, constraint)
                 moves.append(functools.partial(one.write, target.cells, values))
                 sums.append(own_sums)
-            elif mask is None and own.decay is None and rule.has_kernel and backend.fuses(target.dtype):
-                fused.setdefault(target.dtype, []).append(Step(target, g))
+            elif mask is not None:
+                moves.append(functools.partial(one.step_alone, rule, target, g, scalars_of(target), mask))
             else:
-                arguments = rule, target.cells, g, own, mask
-                moves.append(functools.partial(backend.call, one.step_dense, *arguments, large=target.large))
-        for dtype, group in fused.items():
-            kernel = rule.kernel(xp, scalars(dtype).coefficients)
-            backend.run_kernel(kernel, [s.target.cells for s in group], [s.gradient for s in group])
+                alike.setdefault((target.dtype, target.decays), []).append(Step(target, g))
+        for group in alike.values():
+            targets, gradients, _ = zip(*group, strict=True)
+            sums += one.step_alike(rule, targets, gradients, scalars_of(targets[0]))
         return sums + list(filter(None, [move() for move in moves]))
 
     def _average(self, t: Array) -> None:

@@ -104,9 +104,9 @@ class Function:
         """A place for traces. It outlasts this object where they cannot go stale."""
         if not self.is_frozen or self.args:
             return {}
-        # A trace holds the handles, so their ids stay theirs.
-        key = repr(self.layout.structure), self.layout.leaves, *(id(cell.handle) for cell in self.cells)
-        return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, {})
+        key = repr(self.layout.structure), self.layout.leaves, *map(id, self.cells)
+        held = {"variables": self.cells}  # So that their ids stay theirs.
+        return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, held)
 
     @functools.cached_property
     def eps(self) -> float:

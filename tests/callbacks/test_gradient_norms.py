@@ -170,7 +170,8 @@ def test_the_summary_names_frozen_layers():
 
 
 def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
-    norms = {"relu/w": [1, 0, 0, 0], "mix/key/w": [1e-5] * 4, "mix/value/w": [1] * 4, "out/w": [1] * 4}
+    norms = {"relu/w": [1, 0, 0, 0], "mix/key/w": [1e-5] * 4, "mix/attention_output/w": [1] * 4}
+    norms["net/value/w"] = [1] * 4
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
     rows = [line.split() for line in summarize(history, [], None).splitlines()[1:4]]
-    assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("out", "ok")]
+    assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]

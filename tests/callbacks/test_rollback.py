@@ -98,3 +98,10 @@ def test_what_is_left_of_a_rolled_back_epoch_is_no_best_value():
     y[40] = 300
     model.fit(x, y, epochs=9, batch_size=16, shuffle=False, callbacks=[done, Rollback()], verbose=0)
     assert done.status == "exhausted"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rollback_at_the_last_step_is_no_divergence(order):
+    done = StopWhen()
+    fit_rows(parabola(GD(0.1)), [1, np.nan], *[done, Rollback()][::order])
+    assert done.status == "exhausted"

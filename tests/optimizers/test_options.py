@@ -121,3 +121,25 @@ def test_a_variable_can_take_its_gradient_as_its_value():
     scale.overwrite_with_gradient = True
     Momentum(1, beta=0.5).apply([keras.ops.convert_to_tensor(7.0), 1.0], [scale, w])
     assert (scale.numpy(), w.numpy()) == (7, 0.5)
+
+
+def test_settings_that_change_between_two_updates_take_effect():
+    w, optimizer = keras.Variable(0.0), Momentum(1.0, beta=0.5)
+    optimizer.apply([1.0], [w])
+    optimizer.beta = 0.0
+    optimizer.apply([1.0], [w])
+    assert float(w.numpy()) == -1.5
+    optimizer.clipvalue = 0.25
+    optimizer.apply([1.0], [w])
+    assert float(w.numpy()) == -1.75
+    w.constraint = keras.constraints.NonNeg()
+    optimizer.apply([1.0], [w])
+    assert float(w.numpy()) == 0
+
+
+@pytest.mark.parametrize("rate", [1e-14, 3e-8, 1e3])
+def test_momentum_keeps_the_digits_of_any_rate(rate):
+    w, optimizer = keras.Variable([0.0]), Momentum(rate, beta=0.5)
+    for _ in range(2):
+        optimizer.apply([keras.ops.ones(1)], [w])
+    assert_allclose(w.numpy(), [-1.25 * rate], rtol=3e-7)

@@ -85,3 +85,12 @@ def test_one_tf_function_with_other_variables():
 def test_new_optimizers_bring_no_new_names():
     """TensorFlow would keep a kernel for each."""
     assert Momentum().variables[0].value.name == Momentum().variables[0].value.name
+
+
+def test_data_that_decides_a_shape():
+    def f(x, data):
+        return tf.reduce_mean(tf.boolean_mask((x - data) ** 2, tf.greater(data, 0)))
+
+    for data in np.random.default_rng(0).normal(size=(3, 50)):
+        result = minimize(f, 0, GD(0.1), args=(data,), stop=stop.max_iterations(1000))
+        assert (result.x, result.fun) == pytest.approx((data[data > 0].mean(), data[data > 0].var()))

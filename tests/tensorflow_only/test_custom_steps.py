@@ -109,3 +109,15 @@ def test_a_second_fit_traces_nothing_anew():
     count = len(traces)
     fit_ones(model, GradientNorms(), StopWhen(), Schedule("linear"), batches=3)
     assert len(traces) == count
+
+
+def test_batches_of_other_shapes_and_structures_in_later_fits():
+    """Only batches like the first go straight to their graph."""
+    ours, plain = (keras.Sequential([keras.layers.Dense(1, kernel_initializer="ones")]) for _ in range(2))
+    x = np.random.default_rng(0).normal(size=(10, 2))
+    for model in ours, plain:
+        model.compile(GD(0.1), "mse")
+        for options in {"batch_size": 4}, {"batch_size": 3}, {"batch_size": 4, "sample_weight": abs(x[:, 0])}:
+            callbacks = [GradientNorms(every=2)] if model is ours else []
+            model.fit(x, x[:, 0], shuffle=False, verbose=0, callbacks=callbacks, **options)
+    assert_allclose(ours.get_weights()[0], plain.get_weights()[0], rtol=1e-6)

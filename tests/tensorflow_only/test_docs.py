@@ -42,7 +42,26 @@ def test_docstrings(name):
     assert failed == 0
 
 
+def test_every_public_name_has_an_example_and_is_in_the_reference():
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+    public = {"MultiWorkerStrategy": keras_gd.distribute.MultiWorkerStrategy}
+    for part in "", ".callbacks", ".stop", ".solver", ".calculus", ".plots":
+        module = importlib.import_module("keras_gd" + part)
+        public |= {name: getattr(module, name) for name in module.__all__}
+    for name, value in public.items():
+        if callable(value):
+            assert ">>>" in value.__doc__, name
+            assert re.search(rf"[`.]{name}`", reference), name
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8"))):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for link in re.findall(r"\]\((?!http)([^)\s]+)", BLOCK.sub("", page.read_text("utf-8"))):
+            path, _, anchor = link.partition("#")
+            target = page.parent / (path or page.name)
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"

@@ -80,6 +80,9 @@ class TensorFlowBackend(Backend):
     def is_tracing(self) -> bool:
         return not tf.executing_eagerly()
 
+    def is_compiling(self) -> bool:
+        return bool(tf.__internal__.get_enclosing_xla_context())
+
     def as_written(self, function: Function) -> Function:
         return tf.autograph.experimental.do_not_convert(function)
 
@@ -101,7 +104,7 @@ class TensorFlowBackend(Backend):
 
     def require(self, condition: Array, message: str, value: Array) -> Array:
         # XLA ignores assertions, and on a GPU one would stall every update for a copy to the host.
-        if tf.__internal__.get_enclosing_xla_context() or tf.config.list_logical_devices("GPU"):
+        if self.is_compiling() or tf.config.list_logical_devices("GPU"):
             return value
         with tf.control_dependencies([tf.debugging.Assert(condition, [message, value])]):
             return tf.ensure_shape(value, ())
@@ -164,10 +167,12 @@ class TensorFlowBackend(Backend):
     def call(self, function: Callable[..., Any], fixed: Hashable, *arguments: Any, large: bool) -> Any:
         return shared.call(function, fixed, arguments, xla=large)
 
-    def fuses(self, dtype: str) -> bool:
-        return dtype in ("float32", "float64")
+    def fuses(self, dtype: str, decays: bool = False) -> bool:
+        return dtype in ("float32", "float64") and not decays
 
-    def run_kernel(self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]) -> None:
+    def run_kernel(
+        self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array], decay: Array = None
+    ) -> None:
         def scalars(**values: Array) -> dict[str, Any]:
             return {name: tf.convert_to_tensor(value, gradients[0].dtype) for name, value in values.items()}
 

@@ -1,0 +1,1 @@
+"""PyTorch: in-place updates, a list of variables at a time."""

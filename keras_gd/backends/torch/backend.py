@@ -1,0 +1,98 @@
+"""The PyTorch backend."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from keras_gd.backends.base import LARGE, Backend, Cell
+from keras_gd.backends.kernels import Kernel
+from keras_gd.backends.torch import fused, packing
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Array, Arrays
+
+
+class TorchArrays(Arrays):
+    def maximum(self, a: Array, b: Array) -> Array:
+        return torch.clamp(a, min=b)
+
+    def scale(self, factor: Array, x: Array) -> Array:
+        return factor.to(x.dtype) * x
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.to(getattr(torch, dtype))
+
+    def dtype(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+
+class TorchBackend(Backend):
+    xp = TorchArrays(torch)
+    widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
+
+    def read(self, cell: Cell) -> Array:
+        return cell.value.detach()
+
+    def write(self, cell: Cell, value: Array) -> None:
+        cell.value.detach().copy_(value)
+
+    def tensor(self, value: Any, dtype: str) -> Array:
+        # Keras would take a Python float through float32.
+        return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
+
+    def is_tracing(self) -> bool:
+        return torch.compiler.is_compiling()
+
+    def is_ready(self, value: Any, shape: tuple[int, ...], dtype: str) -> bool:
+        is_dense = isinstance(value, torch.Tensor) and not value.is_sparse
+        return is_dense and value.shape == shape and value.dtype == getattr(torch, dtype)
+
+    def gradient(self, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
+        if self.is_ready(value, shape, dtype):
+            return value
+        return self.tensor(value.to_dense() if isinstance(value, torch.Tensor) else value, dtype)
+
+    def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
+        def norms(arrays: Sequence[Array]) -> Array:
+            return torch.stack(torch._foreach_norm(arrays, 2, dtype=getattr(torch, self.widest)))
+
+        def size(x: Array, origin: Array = None) -> Array:
+            x = x.float() if x.element_size() < 4 else x
+            x = x if origin is None else x - origin
+            return x.abs() if x.is_complex() else x
+
+        def reduced(*pair: Array) -> Array:
+            """On a CPU, a norm in float64 makes a copy."""
+            if pair[0].numel() <= LARGE or self.is_tracing():
+                return size(*pair)
+            return torch.cat([norms([size(*block)]) for block in packing.cut(pair)])
+
+        with torch.no_grad():
+            return norms(list(map(reduced, arrays, *([] if origins is None else [origins]))))
+
+    def packs(self) -> bool:
+        return not self.is_tracing()
+
+    def run_packed(
+        self, change: Callable[..., Any], cells: Sequence[Sequence[Cell]], gradients: Sequence[Array]
+    ) -> list[Any]:
+        return packing.run(
+            change, [(*internals.values(own), g) for own, g in zip(cells, gradients, strict=True)]
+        )
+
+    def fuses(self, dtype: str, decays: bool = False) -> bool:
+        # Under `torch.compile` the pure rule is fused anyway.
+        return dtype in ("float32", "float64") and not self.is_tracing()
+
+    def run_kernel(
+        self, kernel: Kernel, cells: Sequence[Sequence[Cell]], gradients: Sequence[Array], decay: Array = None
+    ) -> None:
+        weights, *slots = map(internals.values, zip(*cells, strict=True))
+        if decay is not None:
+            torch._foreach_add_(weights, weights, alpha=-float(decay))
+        fused.run(kernel, weights, slots, gradients)
+
+    def atomically(self, update: Callable[..., None], *arguments: Any) -> None:
+        with torch.no_grad():
+            super().atomically(update, *arguments)
