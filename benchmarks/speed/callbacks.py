@@ -92,7 +92,7 @@ def watch():
 
     def by_hand():
         now = [keras.ops.copy(v) for v in variables]
-        float(sum(keras.ops.sum((a - b) ** 2) for a, b in zip(now, before, strict=True)))
+        keras.ops.convert_to_numpy(sum(keras.ops.sum((a - b) ** 2) for a, b in zip(now, before, strict=True)))
         before[:] = now
 
     times = timing.in_turn([by_hand, lambda: own.done(1.0)])
