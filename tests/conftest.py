@@ -24,7 +24,10 @@ if ON_TENSORFLOW:
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     # No autotuning: collecting an iterator that Keras left in mid-epoch would wait up to a minute for it.
-    tf.data.experimental.enable_debug_mode()
+    # Each iterator calls this hook. The real debug mode would lose a generator to garbage collection.
+    untuned = tf.data.Options()
+    untuned.autotune.enabled = False
+    tf.data.Dataset._apply_debug_options = lambda dataset: dataset.with_options(untuned)
 
 
 @pytest.fixture(autouse=True)
