@@ -33,6 +33,8 @@ class GradientNorms(Listener):
     [1, 2, 4]
     """
 
+    can_wait = True
+
     def __init__(self, log_dir: str | os.PathLike[str] | None = None, every: int | str = 10) -> None:
         super().__init__()
         self.log_dir = None if log_dir is None else events.checked_path(log_dir)
@@ -48,28 +50,31 @@ class GradientNorms(Listener):
         if self.log_dir is not None and self.session.driver.is_chief:
             self._log = events.EventLog(self.log_dir)
 
+    @property
+    def _wants_next(self) -> bool:
+        return not self.history or (self.every == "epoch" and self._logged_epoch != self.session.epoch)
+
     def due(self) -> float:
-        session = self.session
-        if not self.history or (self.every == "epoch" and self._logged_epoch != session.epoch):
-            return session.count.made + 1
+        count = self.session.count
+        if self._wants_next:
+            return count.made + 1
         return (
-            math.inf
-            if isinstance(self.every, str)
-            else session.count.made + self.every - session.count.updates % self.every
+            math.inf if isinstance(self.every, str) else count.made + self.every - count.updates % self.every
         )
 
-    def detail(self, is_due: bool) -> Detail:
+    def detail(self, ahead: range) -> Detail:
+        is_due = (1 in ahead and self._wants_next) or self._passes_multiple(ahead)
         return Detail.MOVES if is_due else Detail.LOSS
+
+    def _passes_multiple(self, ahead: range) -> bool:
+        last = self.session.count.updates + ahead.stop - 1
+        return isinstance(self.every, int) and last % self.every < len(ahead)
 
     def hear(self, row: Row) -> None:
         session = self.session
         if self._lost_at is None and not (row.skipped or math.isfinite(row.loss or 0)):
             self._lost_at = session.count.updates
-        if isinstance(self.every, str):
-            is_due = self._logged_epoch != session.epoch
-        else:
-            is_due = not self.history or session.count.updates % self.every < row.updates
-        if not (row.updates and is_due):
+        if not (row.updates and (self._wants_next or self._passes_multiple(range(1 - row.updates, 1)))):
             return
         if not row.has_moves:
             if session.count.applies_no_optimizer:

@@ -8,22 +8,27 @@ import numpy as np
 
 from keras_gd.backends import backend
 from keras_gd.callbacks.probe.row import Detail
-from keras_gd.callbacks.probe.step import VECTOR, ProbedStep, patched
-from keras_gd.support import keras_internals as internals
+from keras_gd.callbacks.probe.step import VECTOR, Decoded, Decoder, ProbedStep, patched
 from keras_gd.support.arrays import Array
 
 
 class Output(NamedTuple):
-    """A step's vector, or several as rows, still on the device."""
+    """The vectors of one or more steps, end to end and still on the device."""
 
-    step: ProbedStep
-    layout: Any
-    vectors: Array
+    decoders: list[Decoder]
+    numbers: Array
+
+    def steps(self) -> Iterator[Decoded]:
+        numbers = iter(backend.numbers(self.numbers))
+        return (decode(numbers) for decode in self.decoders)
 
 
 class Traced(NamedTuple):
     step: ProbedStep
     function: Callable[..., Any]
+
+
+Steps = dict[Detail, Traced]
 
 
 class Driver:
@@ -34,6 +39,7 @@ class Driver:
     def __init__(self, model: keras.Model) -> None:
         self.model = model
         self.logs: dict[str, Any] = {}
+        self._details = {Detail.LOSS}
 
     def begin(self, *arguments: Any) -> None:
         """Takes the arguments of `train_function`."""
@@ -63,15 +69,32 @@ class Driver:
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         traced = self._traced(detail, steering is not None)
         self.logs = dict(self._run(traced, batch if steering is None else (batch, self._tensor(steering))))
-        return Output(traced.step, traced.step.layout, self.logs.pop(VECTOR))
+        return Output([traced.step.decoder()], self.logs.pop(VECTOR))
 
     def can_loop(self) -> bool:
         """Whether `loop` is worth calling."""
         return False
 
-    def loop(self, detail: Detail, count: int, steerings: np.ndarray | None) -> Output:
-        """Up to `count` steps without a return to Python."""
+    def loop(self, details: list[Detail], steerings: np.ndarray | None) -> Output:
+        """A step for each detail, as far as the batches last, without a return to Python."""
         raise NotImplementedError
+
+    def _looped(
+        self, make: Callable[[Steps, bool], Callable[..., Any]], details: list[Detail], steered: bool
+    ) -> tuple[Callable[..., Any], Steps]:
+        """A loop with every kind of step that this `fit` has needed, so that one trace serves it all."""
+        self._details.update(details)
+        steps = {detail: self._traced(detail, steered) for detail in sorted(self._details)}
+        cache, key = self._cache(), (*steps, "loop", steered)
+        if key not in cache:
+            cache[key] = make(steps, steered)
+        return cache[key], steps
+
+    def _plan(self, details: list[Detail], steerings: np.ndarray | None) -> np.ndarray:
+        """For each step a row: its detail, then its steering. Rows of −1 fill it up to a fixed length."""
+        plan = np.full((self.model.steps_per_execution + 1, 3), -1, backend.widest)
+        plan[: len(details), 0], plan[: len(details), 1:] = details, 0 if steerings is None else steerings
+        return plan
 
     def _tensor(self, steering: np.ndarray) -> Array:
         return backend.tensor(steering, backend.widest)
@@ -92,6 +115,7 @@ class Driver:
 
     def _traced(self, detail: Detail, steered: bool) -> Traced:
         cache = self._cache()
+        self._details.add(detail)
         if (detail, steered) not in cache:
             self.attach()  # Keras reads their shardings.
             step = ProbedStep(self.model, detail, steered, self._export)
@@ -106,73 +130,13 @@ class Driver:
             return self.model.train_function
 
 
-class JaxDriver(Driver):
-    """During an epoch on JAX, the state lives in `train_function`'s arguments and not in the variables."""
-
-    def __init__(self, model: keras.Model) -> None:
-        import jax
-
-        super().__init__(model)
-        self.is_chief = jax.process_index() == 0
-        self._state: Any = None
-        self._attached = True
-
-    def begin(self, *arguments: Any) -> None:
-        (self._state, iterator), self._attached = arguments, False
-        self._batches = iterator if self.model.steps_per_execution == 1 else iter(self._unstack(iterator))
-
-    def _unstack(self, iterator: Any) -> list[Any]:
-        """Keras knows how it packs an execution's batches: an eager step that only collects them."""
-        batches = []
-
-        def collect(state: None, batch: Any) -> tuple[None, None]:
-            return batches.append(batch), None  # type: ignore[func-returns-value]
-
-        self._function(collect, **{internals.EAGER_SETTING: True})(None, iterator)
-        return batches
-
-    def end(self) -> Any:
-        state, self._state = self._detach(), None
-        self._attached = True  # Keras sees to that before callbacks touch the model.
-        return self.logs, state
-
-    def abandon(self) -> None:
-        self.attach()
-        internals.keep_variables_on_jax(self.model)
-
-    def attach(self) -> None:
-        if not self._attached:
-            for variables, values in zip(self._variables(), self._state, strict=True):
-                for variable, value in zip(variables, values, strict=True):
-                    variable.assign(value)
-            self._attached = True
-
-    def _detach(self) -> Any:
-        if self._attached:
-            self._state = tuple([variable.value for variable in group] for group in self._variables())
-            self._attached = False
-        return self._state
-
-    def _variables(self) -> tuple[list[Any], ...]:
-        model = self.model
-        return (
-            model.trainable_variables,
-            model.non_trainable_variables,
-            model.optimizer.variables,
-            model.metrics_variables,
-        )
-
-    def _tensor(self, steering: np.ndarray) -> Array:
-        return steering.astype(backend.widest)
-
-    def _call(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
-        logs, self._state = function(self._detach(), iter([batch]))
-        return logs
-
-
 def driver_for(model: keras.Model) -> Driver:
     if keras.backend.backend() == "tensorflow":
         from keras_gd.callbacks.probe.tensorflow_driver import TensorFlowDriver
 
         return TensorFlowDriver(model)
-    return JaxDriver(model) if keras.backend.backend() == "jax" else Driver(model)
+    if keras.backend.backend() == "jax":
+        from keras_gd.callbacks.probe.jax_driver import JaxDriver
+
+        return JaxDriver(model)
+    return Driver(model)

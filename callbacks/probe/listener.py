@@ -14,6 +14,7 @@ class Listener(keras.callbacks.Callback):
     """A callback that joins the one `Session` of its `fit`. Subclasses override the hooks below."""
 
     hears_first = False  # Whether it sees each row before the others, at the end of each execution.
+    can_wait = False  # Whether it only records, so that an execution may run on past an update that is due.
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.session = Session.join(self)
@@ -48,8 +49,8 @@ class Listener(keras.callbacks.Callback):
         """The value of `session.count.made` at which it must next hear, with the weights as they are then."""
         return math.inf
 
-    def detail(self, is_due: bool) -> Detail:
-        """What it wants measured of an update."""
+    def detail(self, ahead: range) -> Detail:
+        """What it wants measured of a step that makes these updates, counted from the last one heard."""
         return Detail.LOSS
 
     def hear(self, row: Row) -> None:

@@ -1,6 +1,7 @@
 """One `fit`, as all our callbacks in it see it."""
 
 import contextlib
+import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -144,7 +145,7 @@ class Session:
         return self.count.expected(self._unheard_steps + steps)
 
     def _advance(self, most: int) -> int:
-        """Runs one or more steps, none of them past an update that is due, and returns how many."""
+        """Runs one or more steps, and returns how many."""
         is_sample = len(self.sample) < SAMPLE_BATCHES and self.count.samples < SAMPLE_SIZE
         is_single = is_sample or self._has_stale_metrics
         batch = self.driver.next_batch() if is_single else None
@@ -156,36 +157,39 @@ class Session:
             self.driver.attach()
             self.model.reset_metrics()
             self._has_stale_metrics = False
-        dues = [listener.due() - self.count.made for listener in self.listeners]
-
-        def detail(step: int) -> Detail:
-            reached = self._updates_after(step)
-            if reached == self._updates_after(step - 1):
-                return Detail.LOSS
-            return max(one.detail(reached >= due) for one, due in zip(self.listeners, dues, strict=True))
-
-        # The schedule cannot look ahead while it is open whether a step is an update.
+        # Nothing can be planned ahead while it is open whether a step is an update.
         is_blind = self.rate.is_steered and self.count.may_skip
-        count, wanted, due = 1, detail(1), min(dues)
-        if most > 1 and not is_single and not is_blind and self.driver.can_loop():
-            while count < most and self._updates_after(count) < due and detail(count + 1) == wanted:
-                count += 1
-        steerings = self._steerings_ahead(count) if self.rate.is_steered and count > 1 else None
-        count = count if steerings is None else len(steerings)
-        if count > 1:
-            output = self.driver.loop(wanted, count, steerings)
-            count = len(output.vectors)
-            if not count:
-                raise StopIteration
+        details = self._details_ahead(most if self.driver.can_loop() and not (is_single or is_blind) else 1)
+        steerings = self._steerings_ahead(len(details)) if self.rate.is_steered and len(details) > 1 else None
+        details = details if steerings is None else details[: len(steerings) or 1]
+        if len(details) > 1:
+            output = self.driver.loop(details, steerings)
         else:
-            batch, count = batch if is_single else self.driver.next_batch(), 1
-            output = self.driver.step(wanted, batch, self._steering(0) if self.rate.is_steered else None)
+            batch = batch if is_single else self.driver.next_batch()
+            output = self.driver.step(details[0], batch, self._steering(0) if self.rate.is_steered else None)
+        count = len(output.decoders)
         self._unheard.append(output)
         self._unheard_steps += count
         self.steps += count
-        if is_sample or is_blind or self._updates_after(0) >= due or self._unheard_steps >= MOST_UNHEARD:
+        is_due = self._updates_after(0) >= self._until_due(self.listeners)
+        if is_sample or is_blind or is_due or self._unheard_steps >= MOST_UNHEARD:
             self.deliver()
         return count
+
+    def _until_due(self, listeners: list["Listener"]) -> float:
+        return min((listener.due() for listener in listeners), default=math.inf) - self.count.made
+
+    def _details_ahead(self, most: int) -> list[Detail]:
+        """What to measure of each of the next steps, up to one after which a listener must act."""
+        urgent = [listener for listener in self.listeners if self.count.may_skip or not listener.can_wait]
+        due, before, details = self._until_due(urgent) if most > 1 else 0, self._updates_after(0), []
+        for step in range(1, most + 1):
+            reached = self._updates_after(step)
+            ahead, before = range(before + 1, reached + 1), reached
+            details.append(max([one.detail(ahead) for one in self.listeners]) if ahead else Detail.LOSS)
+            if reached >= due:
+                break
+        return details
 
     def _steering(self, step: int) -> np.ndarray:
         return np.array(self.rate.steering(self._updates_after(step)))
@@ -203,9 +207,8 @@ class Session:
         """Fetches the waiting rows from the device, and tells the listeners."""
         self._unheard_steps = 0
         while self._unheard:
-            step, layout, vectors = self._unheard.pop(0)
-            for vector in np.atleast_2d(keras.ops.convert_to_numpy(vectors)).tolist():
-                row, rollbacks = self.count.row(*step.decode(vector, layout)), self._rollbacks
+            for decoded in self._unheard.pop(0).steps():
+                row, rollbacks = self.count.row(*decoded), self._rollbacks
                 if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
                     raise ValueError(
                         "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use."

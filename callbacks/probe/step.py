@@ -19,6 +19,9 @@ VECTOR = "keras_gd_probe"  # Its key in the logs. It has a batch axis, which sev
 IS_STATELESS = keras.backend.backend() == "jax"
 
 Patch = tuple[Any, str, Any]
+Layout = list[tuple[keras.Optimizer, list[Variable]]]  # The `apply` calls of a step.
+Decoded = tuple[float | None, float, list[Applied]]  # The batch's loss and size, and what each call did.
+Decoder = Callable[[Iterator[float]], Decoded]
 
 
 @contextlib.contextmanager
@@ -78,7 +81,7 @@ class ProbedStep:
         )
         self._replica = threading.local()  # `tf.distribute` traces each replica in a thread.
         self._steering: Array = None
-        self.layout: list[tuple[keras.Optimizer, list[Variable]]] = []
+        self._layout: Layout = []
         method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
         self.patches: list[Patch] = [
             *((o, method, functools.partial(tap, o, getattr(o, method))) for o in optimizers_of(model)),
@@ -105,21 +108,14 @@ class ProbedStep:
         # Keras averages the vector over replicas, which may have unequal shares of the batch.
         parts = [xp.stack([xp.mean(loss) * xp.sum(samples), xp.sum(samples)])]
         parts += [section.fetch() for section in self._replica.sections]
-        self.layout = [(section.optimizer, section.variables) for section in self._replica.sections]
+        self._layout = [(section.optimizer, section.variables) for section in self._replica.sections]
         self._replica.loss = self._replica.sections = None
         logs = {**logs, VECTOR: xp.stack([xp.concatenate(parts)])}
         return (logs, result[1]) if state else logs
 
-    def decode(self, vector: list[float], layout: Any) -> tuple[float | None, float, list[Applied]]:
-        """The batch's loss and size, and what each optimizer call did."""
-        (total, samples), rest, applied = vector[:2], iter(vector[2:]), []
-        for optimizer, variables in layout:
-            calls, rate = round(next(rest)), next(rest)
-            columns = [[next(rest) for _ in variables] for _ in range((0, 1, 3)[self._detail])]
-            applied.append(
-                Applied(optimizer, calls, rate, list(map(Norms, variables, *columns)) if columns else [])
-            )
-        return total / samples if samples else None, samples, applied
+    def decoder(self) -> Decoder:
+        """For the vectors of the step as it last ran or was traced."""
+        return functools.partial(_decode, self._detail, self._layout)
 
     def _track(self, update_state: Callable[..., None], values: Array, sample_weight: Array = None) -> None:
         self._replica.loss = values, 1 if sample_weight is None else sample_weight
@@ -191,6 +187,18 @@ class ProbedStep:
             self._replica.sections.append(_Section(optimizer, variables, self._export(vector)))
 
         return finish
+
+
+def _decode(detail: Detail, layout: Layout, numbers: Iterator[float]) -> Decoded:
+    """Takes one step's vector off `numbers`."""
+    total, samples, applied = next(numbers), next(numbers), []
+    for optimizer, variables in layout:
+        calls, rate = round(next(numbers)), next(numbers)
+        columns = [[next(numbers) for _ in variables] for _ in range((0, 1, 3)[detail])]
+        applied.append(
+            Applied(optimizer, calls, rate, list(map(Norms, variables, *columns)) if columns else [])
+        )
+    return total / samples if samples else None, samples, applied
 
 
 def _gradient_norms(optimizer: keras.Optimizer, grads: list[Any], variables: list[Variable]) -> Array:

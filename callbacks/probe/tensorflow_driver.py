@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_gd.backends import backend
 from keras_gd.backends.tensorflow.shared import Handle
-from keras_gd.callbacks.probe.driver import Driver, Output, Traced
+from keras_gd.callbacks.probe.driver import Driver, Output, Steps, Traced
 from keras_gd.callbacks.probe.row import Detail
 from keras_gd.callbacks.probe.step import VECTOR, patched
 from keras_gd.support.arrays import Array
@@ -67,20 +67,12 @@ class TensorFlowDriver(Driver):
             return super()._run(traced, batch)
         return graph.inference_fn.call_preflattened(tensors + graph.captured_inputs)
 
-    def loop(self, detail: Detail, count: int, steerings: np.ndarray | None) -> Output:
-        step, function = self._traced(detail, steerings is not None)
-        if step not in self._cache():
-            self._cache()[step] = tf.function(
-                functools.partial(_loop, function), autograph=False, reduce_retracing=True
-            )
-        table = (
-            None
-            if steerings is None
-            else tf.constant(np.resize(steerings, (self.model.steps_per_execution, 2)))
-        )
-        with patched(step.patches):
-            self.logs, vectors = self._cache()[step](self._batches, tf.constant(count), table, self.logs)
-        return Output(step, step.layout, vectors)
+    def loop(self, details: list[Detail], steerings: np.ndarray | None) -> Output:
+        loop, steps = self._looped(_loop, details, steerings is not None)
+        made, numbers, self.logs = loop(self._batches, tf.constant(self._plan(details, steerings)), self.logs)
+        if not int(made):
+            raise StopIteration
+        return Output([steps[detail].step.decoder() for detail in details[: int(made)]], numbers)
 
     def _tensor(self, steering: np.ndarray) -> Array:
         return tf.constant(steering)
@@ -106,24 +98,38 @@ class TensorFlowDriver(Driver):
         return fetch
 
 
-def _loop(
-    function: Callable[..., Any],
-    iterator: Any,
-    count: tf.Tensor,
-    steerings: tf.Tensor | None,
-    logs: dict[str, Any],
-) -> Any:
-    def body(made: tf.Tensor, _: tf.Tensor, logs: dict[str, Any], vectors: tf.TensorArray) -> Any:
-        optional = iterator.get_next_as_optional()
+def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:
+    """Each kind of step has its own inner loop. A branch would walk the other kinds' graphs at each step."""
 
-        def train() -> Any:
-            batch = optional.get_value()
-            new_logs = dict(function([batch if steerings is None else (batch, steerings[made])]))
-            new_vectors = vectors.write(made, new_logs.pop(VECTOR)[0])
-            return made + 1, True, new_logs, new_vectors
+    def loop(iterator: Any, plan: tf.Tensor, logs: dict[str, Any]) -> Any:
+        details, steerings = plan[:, 0], plan[:, 1:]
 
-        return tf.cond(optional.has_value(), train, lambda: (made, False, logs, vectors))
+        def is_next(detail: Detail, made: tf.Tensor, has_data: tf.Tensor, *_: Any) -> tf.Tensor:
+            return has_data & (tf.gather(details, made) == float(detail))
 
-    start = tf.constant(0), tf.constant(True), logs, tf.TensorArray(tf.float64, size=0, dynamic_size=True)
-    _, _, logs, vectors = tf.while_loop(lambda made, more, *_: more & (made < count), body, start)
-    return logs, vectors.stack()
+        def step(detail: Detail, made: tf.Tensor, _: tf.Tensor, vectors: tf.TensorArray, logs: Any) -> Any:
+            optional = iterator.get_next_as_optional()
+
+            def train() -> Any:
+                batch = optional.get_value()
+                with patched(steps[detail].step.patches):
+                    new = dict(steps[detail].function([(batch, steerings[made]) if steered else batch]))
+                return made + 1, True, vectors.write(made, new.pop(VECTOR)[0]), new
+
+            return tf.cond(optional.has_value(), train, lambda: (made, False, vectors, logs))
+
+        def each_kind(*carry: Any) -> Any:
+            for detail in steps:
+                carry = tf.while_loop(
+                    functools.partial(is_next, detail), functools.partial(step, detail), carry
+                )
+            return carry
+
+        vectors = tf.TensorArray(tf.float64, 0, dynamic_size=True, infer_shape=False, element_shape=[None])
+        start = tf.constant(0), tf.constant(True), vectors, logs
+        made, _, vectors, logs = tf.while_loop(
+            lambda made, has_data, *_: has_data & (details[made] >= 0), each_kind, start
+        )
+        return made, vectors.concat(), logs
+
+    return tf.function(loop, autograph=False, reduce_retracing=True)

@@ -84,7 +84,7 @@ class RuleCallback(Listener):
             return math.inf
         return self.session.count.made + self.every - self.interval.updates
 
-    def detail(self, is_due: bool) -> Detail:
+    def detail(self, ahead: range) -> Detail:
         return Detail.GRADIENTS if "gradient" in self.needs else Detail.LOSS
 
     def hear(self, row: Row) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
+import numpy as np
 
 from keras_gd.backends.kernels import Kernel
 from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
@@ -51,6 +52,10 @@ class Backend:
     def tensor(self, value: Any, dtype: str) -> Array:
         """A number, list, array, tensor or variable as a tensor of `dtype`."""
         return keras.ops.convert_to_tensor(value, dtype)
+
+    def numbers(self, tensor: Array) -> list[float]:
+        """Its elements, fetched from the device."""
+        return np.asarray(tensor).ravel().tolist()
 
     def is_tracing(self) -> bool:
         """Whether tensors are symbols now, so that their values cannot be seen."""

@@ -1,6 +1,10 @@
 """JAX: changes to variables become pure functions of their values."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +15,14 @@ from keras_gd.backends.base import LARGE, Backend, Cell
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, working_dtype
 
+MOST_NUMBERS = 2**23  # In one eager program, which allocates all its results at once.
+
+
+def _suits_one_program(cells: Sequence[Cell]) -> bool:
+    """A shape's own program takes about as long to compile as eight variables add to a joint one."""
+    shapes = [cell.shape for cell in cells]
+    return len(shapes) <= 100 + 8 * len(set(shapes)) and sum(map(math.prod, shapes)) <= MOST_NUMBERS
+
 
 def _pure(action: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., list[Array]]:
     def new_values(values: list[Array], *arguments: Any) -> list[Array]:
@@ -19,6 +31,25 @@ def _pure(action: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., l
         return [scope.get_current_value(cell) for cell in cells]
 
     return new_values
+
+
+@dataclasses.dataclass
+class _Box:
+    """Stands for a variable inside a shared function."""
+
+    value: Array
+
+    def assign(self, value: Array) -> None:
+        self.value = value
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _shared(code: Any, values: list[Array]) -> tuple[Any, list[Array]]:
+    """One trace and one program for all variables of a shape."""
+    function, fixed, structure, are_cells = code
+    leaves = [_Box(value) if is_cell else value for value, is_cell in zip(values, are_cells, strict=True)]
+    result = function(fixed, *structure.unflatten(leaves))
+    return result, [box.value for box in itertools.compress(leaves, are_cells)]
 
 
 def _scaled_norm(x: Array) -> Array:
@@ -72,10 +103,23 @@ class JaxBackend(Backend):
         return _norms(list(arrays), None if origins is None else list(origins)).astype(self.widest)
 
     def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
+        if not isinstance(condition, jax.core.Tracer):
+            super().when(condition, action, cells)
+            return
         values = [cell.value for cell in cells]
         self._assign(cells, jax.lax.cond(condition, _pure(action, cells), lambda same: same, values))
 
+    def call(self, function: Callable[..., Any], fixed: Hashable, *arguments: Any, large: bool) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        are_cells = tuple(isinstance(leaf, keras.Variable) for leaf in leaves)
+        values = [leaf.value if is_cell else leaf for leaf, is_cell in zip(leaves, are_cells, strict=True)]
+        result, values = _shared((function, fixed, structure, are_cells), values)
+        self._assign(list(itertools.compress(leaves, are_cells)), values)
+        return result
+
     def compiled(self, update: Callable[..., None], cells: Sequence[Cell]) -> Callable[..., None]:
+        if not _suits_one_program(cells):
+            return update
         new_values = jax.jit(_pure(update, cells))
         return lambda *arguments: self._assign(cells, new_values(internals.values(cells), *arguments))
 

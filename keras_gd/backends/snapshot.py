@@ -3,9 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import keras
-import numpy as np
-
 from keras_gd.backends import backend
 from keras_gd.support.arrays import Array, Variable
 from keras_gd.support.interrupts import uninterrupted
@@ -13,7 +10,7 @@ from keras_gd.support.interrupts import uninterrupted
 
 def total_norm(arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> float:
     """The Euclidean norm over all the arrays, or their distance from `origins`."""
-    return math.hypot(*np.asarray(keras.ops.convert_to_numpy(backend.eager_norms(arrays, origins))))
+    return math.hypot(*backend.numbers(backend.eager_norms(arrays, origins)))
 
 
 class Snapshot:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.trainers.data_adapters import data_adapter_utils
 
 from keras_gd.support.arrays import Array, Variable
 from keras_gd.support.names import variable_name
@@ -139,6 +140,11 @@ def build_from_batch(model: keras.Model, batch: Any) -> None:
 def keep_variables_on_jax(model: keras.Model) -> None:
     """Stops a failing `fit` from overwriting the variables with the state of an earlier step."""
     model._jax_state_synced = True
+
+
+def is_stack(item: Any) -> bool:
+    """Whether an item of JAX's data holds an execution's batches in one array. Keras 3.10 has none."""
+    return not isinstance(item, getattr(data_adapter_utils, "PartialBatchList", object))
 
 
 class FitCall(NamedTuple):

@@ -37,9 +37,15 @@ class TorchBackend(Backend):
     def write(self, cell: Cell, value: Array) -> None:
         cell.value.detach().copy_(value)
 
+    def copy(self, cell: Cell) -> Array:
+        return self.read(cell).clone()
+
     def tensor(self, value: Any, dtype: str) -> Array:
         # Keras would take a Python float through float32.
         return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
+
+    def numbers(self, tensor: Array) -> list[float]:
+        return tensor.ravel().tolist()
 
     def is_tracing(self) -> bool:
         return torch.compiler.is_compiling()
