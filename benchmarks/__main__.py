@@ -18,6 +18,7 @@ SUITES = {
     "callbacks": EVERYWHERE,
     "minimize": ("tensorflow",),
     "calculus": ("tensorflow",),
+    "plots": ("tensorflow",),
     "footprint": EVERYWHERE,
     "growth": EVERYWHERE,
 }

@@ -102,11 +102,14 @@ class StopWhen(RuleCallback):
     def end_epoch(self, logs: dict[str, Any]) -> None:
         if self.interval.is_whole and not (self.session.trend.count and self.interval.updates):
             # Loss scaling may have skipped every step.
-            self._stop_if_not_finite("loss", logs.get("loss", 0.0))
+            self._stop_if_not_finite("loss", logs.get("loss", 0.0), is_validation=False)
         super().end_epoch(logs)
 
     def check(self, f: float) -> None:
-        if self._ending or (self.reads_value and self._stop_if_not_finite(self.watched.name, f)):
+        watched = self.watched
+        if self._ending or (
+            self.reads_value and self._stop_if_not_finite(watched.name, f, watched.is_validation)
+        ):
             return
         self._suspicion = None
         self._values.add(f)
@@ -115,7 +118,7 @@ class StopWhen(RuleCallback):
         if self.rule is None:
             self._check_default(f)
         elif reasons := self.reasons(f):
-            subject = "" if self.watched.name == "loss" else f"With f = {self.watched.name}, "
+            subject = "" if watched.name == "loss" else f"With f = {watched.name}, "
             self._stop(Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED, subject + join(reasons))
 
     def _check_default(self, f: float) -> None:
@@ -133,10 +136,10 @@ class StopWhen(RuleCallback):
                 self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
             self._stop(Status.CONVERGED, reason)
 
-    def _stop_if_not_finite(self, name: str, value: float) -> bool:
+    def _stop_if_not_finite(self, name: str, value: float, is_validation: bool) -> bool:
         if math.isfinite(value):
             return False
-        ending = verdict.not_finite(f"`{name}`", value, name.startswith("val_"))
+        ending = verdict.not_finite(f"`{name}`", value, is_validation)
         if self._suspicion or not self.session.is_guarded:
             self._stop(*ending)
         self._suspicion = ending

@@ -1,7 +1,6 @@
 """The grid: optimizers × modes, with all callbacks, against one run in NumPy."""
 
 import contextlib
-import functools
 
 import keras
 import numpy as np
@@ -12,6 +11,7 @@ import keras_gd
 from keras_gd import stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
 from tests import reference
+from tests.replicas import two_replicas
 
 BACKEND = keras.backend.backend()
 RATES = {"GD": 0.05, "Momentum": 0.1, "AdaptiveGD": 0.1, "AutoGD": 10.0}
@@ -19,25 +19,6 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(16 * 6, 3)).astype("float32")
 Y = X @ np.array([[1.0], [-2.0], [0.5]], "float32")
 EPOCHS, CLIP, CUT_AFTER, GOAL = 12, 3.0, 10, 2.0
-
-
-@functools.cache  # The collective ops of two strategies in one process collide.
-def mirrored_strategy():
-    import tensorflow as tf
-
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-
-@contextlib.contextmanager
-def two_replicas():
-    if BACKEND == "torch":
-        pytest.skip("Keras has no replicas on PyTorch")
-    if BACKEND == "tensorflow":
-        with mirrored_strategy().scope():
-            yield
-    else:
-        with keras.distribution.DataParallel(devices=keras.distribution.list_devices("cpu")).scope():
-            yield
 
 
 @contextlib.contextmanager

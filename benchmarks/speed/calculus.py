@@ -9,10 +9,9 @@ import scipy.optimize
 import scipy.sparse.linalg
 import sympy
 import tensorflow as tf
-from matplotlib import pyplot
 
 from benchmarks import timing
-from keras_gd import calculus, plots
+from keras_gd import calculus
 
 tf.get_logger().setLevel("ERROR")
 rng = np.random.default_rng(0)
@@ -148,21 +147,4 @@ def symbolic():
     timing.report("`from_sympy` beside `diff` and `lambdify`, n = 100", [timing.in_turn([by_hand, ours])], 1)
 
 
-def picture():
-    def f(x):
-        return 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
-
-    def by_hand():
-        grid = np.meshgrid(*[np.linspace(-2, 2, 101)] * 2)
-        ax = pyplot.subplots(layout="constrained")[1]
-        ax.clabel(ax.contour(*grid, np.log1p(f(grid)), 12))
-        return ax
-
-    def drawn(make):
-        return lambda: (make().figure.canvas.draw(), pyplot.close())
-
-    times = timing.in_turn([drawn(by_hand), drawn(lambda: plots.level_curves(f, limits=[(-2, 2)] * 2))])
-    timing.report("`plots.level_curves` beside Matplotlib's `contour` on a grid, drawn", [times], 1)
-
-
-PARTS = [matrices, others, check, symbolic, picture]
+PARTS = [matrices, others, check, symbolic]

@@ -97,7 +97,8 @@ class Driver:
         return plan
 
     def _tensor(self, steering: np.ndarray) -> Array:
-        return backend.tensor(steering, backend.widest)
+        # A compiler would take Python's numbers for constants.
+        return backend.tensor(steering, backend.widest) if self.model.jit_compile else steering.tolist()
 
     def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
         with patched(traced.step.patches):

@@ -53,7 +53,8 @@ def _shared(code: Any, values: list[Array]) -> tuple[Any, list[Array]]:
 
 
 def _scaled_norm(x: Array) -> Array:
-    largest = jnp.maximum(jnp.max(x, initial=0), -jnp.min(x, initial=0))  # XLA would store `abs(x)`.
+    # XLA would store `abs(x)`, which for a large x costs more than a second reduction.
+    largest = jnp.max(abs(x), initial=0) if x.size < LARGE else jnp.maximum(jnp.max(x), -jnp.min(x))
     unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
     return unit * jnp.sqrt(jnp.sum(jnp.square(x / unit)))
 

@@ -1,6 +1,7 @@
 """A gradient function, tested against the values of f."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -64,13 +65,9 @@ def check_gradient(
         raise TypeError(arguments.complaint("gradient", "a function with the arguments of f", gradient))
     with problem_for(f, x, gradient, args) as problem:
         require_finite(problem)
-        x, share = problem.start, problem.eps ** (1 / 3)
-        given = problem.evaluate(x)[1].astype("float64")
-        sizes = (
-            differences.slope_steps(differences.values(problem), x, problem.eps, problem.function.nearest)
-            / share
-        )
-        measures = [_measured(problem, j, size, given[j]) for j, size in enumerate(sizes)]
+        share = problem.eps ** (1 / 3)
+        given = problem.evaluate(problem.start)[1].astype("float64")
+        measures = [_measured(problem, j, own) for j, own in enumerate(given.tolist())]
         expected, uncertainty, steepness = np.transpose(measures)
         scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
         tolerance = share * abs(expected) + uncertainty + 10 * problem.eps * scale
@@ -94,23 +91,32 @@ def check_gradient(
     return GradientCheck(not (is_wrong or is_unclear), j, name, *numbers, message)
 
 
-def _measured(problem: Problem, j: int, size: float, given: float) -> tuple[float, float, float]:
+def _measured(problem: Problem, j: int, given: float) -> tuple[float, float, float]:
     """The derivative by coordinate j, its uncertainty, and how steep f is a little further off."""
-    x, eps, share, field = problem.start, problem.eps, problem.eps ** (1 / 3), differences.values(problem)
+    x, eps, share = problem.start, problem.eps, problem.eps ** (1 / 3)
+    noise, field, nearest = (
+        eps * abs(problem.first_value),
+        differences.values(problem),
+        problem.function.nearest,
+    )
 
-    def slope(step: float, center: np.ndarray | None = None) -> float:
-        return float(slope_of(field, x, j, step, problem.function.nearest, center, central=center is None))
+    @functools.lru_cache(maxsize=1)
+    def slope(step: float, center: float | None = None) -> np.float64:
+        return np.float64(slope_of(field, x, j, step, nearest, center, central=center is None))
 
-    noise = eps * abs(problem.first_value)
-    usual = slope(share * size)
-    if abs(usual - given) + noise / (share * size) < share * abs(usual):
-        return usual, 0.0, 0.0
+    def confirms(step: float) -> bool:
+        return bool(abs(slope(step) - given) + noise / step < share * abs(slope(step)))
+
+    step = share * max(abs(float(x[j])), 1)
+    if confirms(step) or confirms(step := differences.step_for(slope, float(x[j]), share)):
+        return slope(step), 0.0, 0.0
+    size = step / share
     # Before blaming the gradient, find the step at which differences agree best with their neighbours.
     steps = size * RATIO ** -np.arange(max(4, np.log(eps**-LADDER) // np.log(RATIO)))
     slopes = np.array([slope(step) for step in steps])
     gaps = abs(np.diff(slopes))
     # Steps across a kink agree too. But there the one-sided slope's bias does not shrink with the step.
-    biases = np.array([slope(step, np.asarray(problem.first_value)) for step in steps]) - slopes
+    biases = np.array([slope(step, problem.first_value) for step in steps]) - slopes
     kinks = abs(biases[1:] - biases[:-1] / RATIO)
     errors = gaps[1:] + gaps[:-1] / RATIO**2 + kinks[1:] + noise / steps[1:-1]
     errors[np.isnan(errors)] = np.inf

@@ -7,44 +7,50 @@ import numpy as np
 
 from keras_gd.problem import Problem
 from keras_gd.problem.differences import Field, slope
+from keras_gd.support.arrays import Array
 
 FEW = 32  # Up to this many coordinates, each is moved on its own, by a step that suits it.
 MOST_SIZES = 12  # That are tried for a small coordinate.
 
 
 def values(problem: Problem) -> Field:
-    return _inside(problem, lambda x: np.asarray(problem.value(x)))
+    return lambda x: np.asarray(problem.value(x))
 
 
 def gradients(problem: Problem) -> Field:
-    return _inside(problem, lambda x: problem.evaluate(x)[1].astype("float64"))
+    """NaN outside the bounds, where a step along a direction may end."""
+
+    def field(x: np.ndarray) -> np.ndarray:
+        is_inside = problem.box is None or np.all((problem.box.lower <= x) & (x <= problem.box.upper))
+        return problem.evaluate(x)[1].astype("float64") if is_inside else np.asarray(np.nan)
+
+    return field
 
 
-def _inside(problem: Problem, field: Field) -> Field:
-    """f is never called outside its bounds."""
-    box = problem.box
-    if box is None:
-        return field
-    return lambda x: field(x) if np.all((box.lower <= x) & (x <= box.upper)) else np.asarray(np.nan)
-
-
-def steps_for(estimate: Callable[[int, float], np.ndarray], x: np.ndarray, share: float) -> np.ndarray:
-    """A step for each coordinate: a share of its size. `estimate(j, step)` is the derivative to be taken.
+def step_for(estimate: Callable[[float], Array], coordinate: float, share: float) -> float:
+    """A share of the coordinate's size. `estimate(step)` is the derivative to be taken.
 
     A small coordinate may be small by nature, or only near 0, where a step of its own size would drown in
     rounding. So its size is the one, from 1 down to its own, at which a shorter step confirms the estimate.
     """
-    steps = share * np.maximum(abs(x.astype("float64")), 1)
-    for j in map(int, np.flatnonzero((x != 0) & (abs(x) < 0.1))):
-        size, least_gap = abs(float(x[j])), 4 * share
-        for step in share * np.geomspace(1, size, min(2 - int(np.log10(size)), MOST_SIZES)):
-            long, short = estimate(j, step), estimate(j, step / np.e)
-            gap = np.max(abs(long - short)) / np.max(abs(long))
-            if gap < least_gap:
-                steps[j], least_gap = step, gap
-            if gap < 30 * share**2:  # As good as this order of differences gets.
-                break
-    return steps
+    size, least_gap = abs(coordinate), 4 * share
+    best = share * max(size, 1)
+    if not 0 < size < 0.1:
+        return best
+    for step in share * np.geomspace(1, size, min(2 - int(np.log10(size)), MOST_SIZES)):
+        long, short = estimate(step), estimate(step / np.e)
+        gap = np.max(abs(long - short)) / np.max(abs(long))
+        if gap < least_gap:
+            best, least_gap = step, gap
+        if gap < 30 * share**2:  # As good as this order of differences gets.
+            break
+    return best
+
+
+def steps_for(estimate: Callable[[int, float], np.ndarray], x: np.ndarray, share: float) -> np.ndarray:
+    return np.array(
+        [step_for(functools.partial(estimate, j), x_j, share) for j, x_j in enumerate(x.tolist())]
+    )
 
 
 def slope_steps(field: Field, x: np.ndarray, eps: float, nearest: Field) -> np.ndarray:

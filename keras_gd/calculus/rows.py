@@ -1,6 +1,7 @@
 """A whole matrix from its products with unit vectors, by the means that its number of rows repays."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
@@ -20,37 +21,52 @@ LARGEST_TENSOR = 2**23  # Numbers in an intermediate result, beyond which the bl
 
 
 class _Products(NamedTuple):
-    """A graph of x and of either one vector or a block of them."""
+    """A graph that gives `height` rows, from x and the number of the first."""
 
     traced: graphs.Traced
-    block: tuple[int, ...]
+    height: int
+
+
+@dataclasses.dataclass
+class _Past:
+    """What is kept between calls on one `tf.function`."""
+
+    calls: int = 0
+    # By whether they are vectorized. None if there can be no such trace.
+    products: dict[bool, _Products | None] = dataclasses.field(default_factory=dict)
 
 
 def matrix(function: Function, record: tapes.Recorder, x: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    result, kept = np.empty(shape, x.dtype), function.kept
+    result, count = np.empty(shape, x.dtype), shape[0]
+    past = function.kept.setdefault((record, count), _Past())
+    past.calls += 1
     recording = functools.cache(lambda: record(function, tf.constant(x)))
-    calls = kept[record, "calls"] = kept.get((record, "calls"), 0) + 1
-    if len(result) > EAGER_ROWS or calls >= HABIT:
-        key = record, len(result) > TRACED_ROWS or calls >= HABIT
-        # Not every operation can be traced or vectorized. A fault of f's own comes up again below.
-        with contextlib.suppress(Exception):
-            if function.is_frozen and key not in kept:
-                kept[key] = None
-                kept[key] = _reusable(function, *key, x, len(result))
-            products = kept.get(key)
-            if products is None and len(result) > EAGER_ROWS:
-                product = recording()
-                products = _traced(lambda _: product, None, x, len(result), len(result) > TRACED_ROWS)
-            if products is not None:
-                return _filled(result, lambda units: products.traced(x, units)[0], products.block)
-    return _filled(result, lambda unit: recording()(tf.constant(unit)), ())
+    vectorizes = count > TRACED_ROWS or past.calls >= HABIT
+    # Not every operation can be traced or vectorized. A fault of f's own comes up again below.
+    with contextlib.suppress(Exception):
+        if function.is_frozen and (vectorizes or count > EAGER_ROWS) and vectorizes not in past.products:
+            past.products[vectorizes] = None
+            past.products[vectorizes] = _reusable(function, record, vectorizes, x, count)
+        products = past.products.get(vectorizes)
+        if products is None and count > EAGER_ROWS:
+            product = recording()
+            products = _traced(lambda _: product, None, x, count, count > TRACED_ROWS)
+        if products is not None:
+            return _filled(result, lambda first: products.traced(x, np.int32(first))[0], products.height)
+
+    def row(product: tapes.Product, index: int) -> Array:
+        return product(tf.constant(np.eye(1, count, index, x.dtype)[0]))
+
+    try:
+        return _filled(result, lambda index: row(recording(), index), 1)
+    except tf.errors.UnknownError:  # What a `tf.py_function` recorded can be played back only once.
+        return _filled(result, lambda index: row(record(function, tf.constant(x)), index), 1)
 
 
-def _filled(result: np.ndarray, product: Callable[[np.ndarray], Array], block: tuple[int, ...]) -> np.ndarray:
-    count, height = len(result), block[0] if block else 1
-    for first in range(0, count, height):
-        rows = np.asarray(product(np.eye(height, count, first, result.dtype).reshape(*block, count)))
-        result[first : first + height] = rows.reshape(height, -1)[: count - first]
+def _filled(result: np.ndarray, rows_from: Callable[[int], Array], height: int) -> np.ndarray:
+    for first in range(0, len(result), height):
+        rows = np.asarray(rows_from(first)).reshape(height, -1)
+        result[first : first + height] = rows[: len(result) - first]
     return result
 
 
@@ -70,24 +86,24 @@ def _traced(
     count: int,
     vectorizes: bool,
 ) -> _Products:
-    def trace(*block: int) -> _Products:
-        def products(x: tf.Tensor, vectors: tf.Tensor) -> Any:
+    def trace(height: int) -> _Products:
+        def products(x: tf.Tensor, first: tf.Tensor) -> Any:
             product = product_at(x)
 
             def finish() -> list[tf.Tensor]:
-                return [tf.vectorized_map(product, vectors, warn=False) if block else product(vectors)]
+                units = tf.one_hot(first + tf.range(height), count, dtype=x.dtype)
+                return [tf.vectorized_map(product, units, warn=False) if height > 1 else product(units[0])]
 
-            return finish() if key is None else graphs.Recording(key, finish)
+            return finish() if key is None else graphs.Recording((key, count, height), finish)
 
-        specs = [tf.TensorSpec(shape, x.dtype) for shape in (x.shape, (*block, count))]
-        return _Products(graphs.trace(products, specs), block)
+        specs = [tf.TensorSpec(x.shape, x.dtype), tf.TensorSpec([], tf.int32)]
+        return _Products(graphs.trace(products, specs), height)
 
     if not vectorizes:
-        return trace()
-    height = min(BLOCK, count)
-    whole = trace(height)
-    block = height * LARGEST_TENSOR // _largest_tensor(whole.traced.graph.function)[0]
-    return whole if block >= height else trace(block) if block > 1 else trace()
+        return trace(1)
+    whole = trace(min(BLOCK, count))
+    height = whole.height * LARGEST_TENSOR // _largest_tensor(whole.traced.graph.function)[0]
+    return whole if height >= whole.height else trace(max(height, 1))
 
 
 def _largest_tensor(function: Any, outputs: Iterable[int] | None = None) -> tuple[int, list[int]]:

@@ -48,7 +48,7 @@ class AdaptiveRule(UpdateRule):
 
     def rates(self, xp: Arrays, v: Array, coefficients: State) -> Array:
         rate, _, v_bias = coefficients
-        size = xp.sqrt(v / v_bias) + self.epsilon
+        size = xp.sqrt(v) * (1 / xp.sqrt(v_bias)) + self.epsilon
         # With epsilon=0, a dimension that has had no gradient must stay where it is.
         return rate / (size if self.epsilon else xp.where(size == 0, math.inf, size))
 

@@ -31,7 +31,6 @@ class _Workings:
     by_id: dict[int, Target | None] = dataclasses.field(default_factory=dict)
     shared: list[Cell] = dataclasses.field(default_factory=list)
     update: Update | None = None
-    settings: Any = None  # That `update` was made for.
 
 
 class RuleOptimizer(PatientOptimizer):
@@ -140,8 +139,7 @@ class RuleOptimizer(PatientOptimizer):
         grads, variables = checks.pairs(grads, trainable_variables, internals.built_for(self))
         if not grads:
             return
-        if not self.built:
-            self.build(variables)
+        self.build(variables)
         rate = self._checked_rate()
         grads, variables = checks.present(grads, variables)
         targets = tuple(map(self.target, variables))
@@ -159,18 +157,14 @@ class RuleOptimizer(PatientOptimizer):
 
     def _update(self) -> Update:
         """For the settings of now: a user may change any of them between two calls."""
-        workings = self._workings
-        settings = rule, options, constraints = (
-            self.rule,
-            self.options,
-            [v.constraint for v in internals.built_for(self)],
-        )
-        if workings.update is None or workings.settings != settings:
-            pairs = zip(workings.targets, constraints, strict=True)
-            constrained = {target: own for target, own in pairs if target and own is not None}
-            targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
-            workings.update = Update(rule, options, targets, constrained, calls, workings.shared)
-            workings.settings = settings
+        workings, rule, options = self._workings, self.rule, self.options
+        pairs = zip(workings.targets, internals.built_for(self), strict=True)
+        constraints = {target: own for target, v in pairs if (own := v.constraint) is not None and target}
+        last = workings.update
+        if last and (last.rule, last.options, last.constraints) == (rule, options, constraints):
+            return last
+        targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
+        workings.update = Update(rule, options, targets, constraints, calls, workings.shared)
         return workings.update
 
     def _checked_rate(self) -> Array:
@@ -180,6 +174,7 @@ class RuleOptimizer(PatientOptimizer):
         rate = backend.tensor(rate, backend.widest)
         if not backend.is_tracing():
             arguments.non_negative("learning_rate", float(rate))
+            return rate
         valid = (rate >= 0) & backend.xp.isfinite(rate)
         rate = backend.require(valid, "`learning_rate` must be a finite number, 0 or more. Received:", rate)
         return backend.xp.where(valid, rate, 0.0)  # Where a trace cannot fail, a bad rate moves nothing.

@@ -1,12 +1,15 @@
 """A function of two numbers, sampled for a picture."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from keras_gd.problem import Function
+from keras_gd.problem import Function, graphs
+from keras_gd.problem.function import is_tensor
 
 GRID = 101
 
@@ -15,16 +18,17 @@ class Surface:
     """f at points of the plane, and NaN where it has no value. `x` gives the structure that f takes."""
 
     def __init__(self, f: Callable[..., Any], x: Any, args: Any) -> None:
+        self._given = f, x, args
         try:  # NumPy values serve an f in either library, and are far faster than tensors.
             self.function = Function(f, x, args, on_numpy=True)
         except Exception:
-            self.function = self._on_tensors(f, x, args)
+            self.function = self._on_tensors()
         output = self.function.output
         if isinstance(output, list | tuple | dict) or np.size(output) != 1:
             raise ValueError(f"f must return one number. It returned {output!r}: reduce that with a sum.")
 
-    @staticmethod
-    def _on_tensors(f: Callable[..., Any], x: Any, args: Any) -> Function:
+    def _on_tensors(self) -> Function:
+        f, x, args = self._given
         try:
             return Function(f, x, args)
         except TypeError as error:
@@ -49,7 +53,34 @@ class Surface:
 
     def sampled(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         across, up = (np.linspace(low, high, GRID) for low, high in limits)
-        return across, up, np.array([[self(np.array([a, b])) for a in across] for b in up])
+        points = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
+        values = self._in_a_graph(points) if is_tensor(self.function.output) else None
+        return across, up, np.reshape(list(map(self, points)) if values is None else values, (GRID, GRID))
+
+    def _in_a_graph(self, points: np.ndarray) -> np.ndarray | None:
+        """Far faster than TensorFlow's operations one by one. None if no trace does what f does."""
+
+        def each(function: Function, points: tf.Tensor) -> list[tf.Tensor]:
+            def value(point: tf.Tensor) -> tf.Tensor:
+                return tf.cast(tf.reshape(function.recorded(point)[1], ()), tf.float64)
+
+            return [tf.map_fn(value, points, fn_output_signature=tf.float64, parallel_iterations=1)]
+
+        try:
+            function = self._on_tensors()
+            inputs = points.astype(function.layout.dtype)
+            traced = graphs.trace(
+                functools.partial(each, function), [tf.TensorSpec(inputs.shape, inputs.dtype)]
+            )
+            (values,) = traced(inputs)
+        except Exception:  # A fault of f's own comes up again in the eager calls.
+            return None
+        values = np.where(np.isfinite(values), values, np.nan)
+        some = slice(None, None, len(points) // 7)
+        is_same = np.allclose(
+            values[some], list(map(self, points[some])), function.eps**0.5, 0, equal_nan=True
+        )
+        return values if is_same else None
 
     def rises(self, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The change in f across the point along each axis: the gradient, in units of the steps."""

@@ -114,13 +114,12 @@ def _of_sides(lower: Any, upper: Any, shape: tuple[int, ...]) -> Box:
 
 
 def _by_leaf(bounds: Any, layout: Layout) -> Iterator[Box]:
-    is_one_leaf = not keras.tree.is_nested(layout.structure)
     is_flat = hasattr(bounds, "lb") or (
         not isinstance(bounds, Mapping)
         and _shape(bounds) in ((2,), (layout.size, 2))
         and not any(isinstance(item, Mapping) for item in bounds)
     )
-    if is_flat and not is_one_leaf:
+    if is_flat and not layout.is_one_array:
         lower, upper = pair(bounds, (layout.size,))
         if not layout.has_order and ((lower != lower[0]).any() or (upper != upper[0]).any()):
             raise KeyError

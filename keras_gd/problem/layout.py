@@ -45,7 +45,7 @@ class Layout:
         self.structure, self.leaves = structure, tuple(leaves)
         ends = list(itertools.accumulate(leaf.size for leaf in leaves))
         self.slices = [slice(end - leaf.size, end) for leaf, end in zip(leaves, ends, strict=True)]
-        self.size = ends[-1]
+        self.size, self.is_one_array = ends[-1], structure == 0
         self.dtypes = {real_dtype(leaf.dtype) for leaf in leaves}
         self.dtype = "float64" if "float64" in self.dtypes else "float32"  # Of the flat vector.
 
@@ -60,7 +60,7 @@ class Layout:
         return Layout(self.structure, leaves)
 
     def pack(self, leaves: Sequence[Any]) -> Any:
-        return leaves[0] if self.structure == 0 else keras.tree.pack_sequence_as(self.structure, list(leaves))
+        return leaves[0] if self.is_one_array else keras.tree.pack_sequence_as(self.structure, list(leaves))
 
     def join(self, arrays: Sequence[Array]) -> np.ndarray:
         parts = []

@@ -152,12 +152,8 @@ class Problem:
 
 def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
     """What a user's gradient function returned: the structure of x, or all its numbers in a row."""
-    if (
-        type(given) is np.ndarray
-        and given.dtype == layout.dtype
-        and given.shape == (layout.size,)
-        and layout.structure == 0
-    ):
+    is_flat = type(given) is np.ndarray and (given.dtype, given.shape) == (layout.dtype, (layout.size,))
+    if is_flat and layout.is_one_array:
         return given.copy()
     parts = keras.tree.flatten(layouts.with_arrays(given, "gradient"))
     arrays = [np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts]

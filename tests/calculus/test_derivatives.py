@@ -118,7 +118,7 @@ def test_every_way_of_filling_the_matrix(n, wrap, monkeypatch):
     f = wrap(valley)
     for x in np.random.default_rng(n).normal(size=(2, n)):
         np.testing.assert_allclose(calculus.hessian(f, x), valley_hessian(x), atol=1e-10)
-    assert blocks == [(rows.BLOCK,) if n == 260 else ()] * 2
+    assert blocks == [rows.BLOCK if n == 260 else 1] * 2
 
 
 def test_a_tf_function_is_vectorized_once_and_never_stale(monkeypatch):
@@ -150,7 +150,7 @@ def test_blocks_do_not_shrink_for_gradients_that_are_never_computed(monkeypatch)
     monkeypatch.setattr(rows, "_filled", lambda *given: blocks.append(given[2]) or fill(*given))
     jacobian = calculus.jacobian(tf.function(lambda x: tf.linalg.matvec(weights, x)), np.ones(300))
     np.testing.assert_allclose(jacobian, weights)
-    assert blocks == [(rows.BLOCK,)]
+    assert blocks == [rows.BLOCK]
 
 
 def test_blocks_shrink_for_large_intermediate_results(monkeypatch):
@@ -159,7 +159,7 @@ def test_blocks_shrink_for_large_intermediate_results(monkeypatch):
     monkeypatch.setattr(rows, "_filled", lambda *given: blocks.append(given[2]) or fill(*given))
     x = np.linspace(0, 1, 250)
     np.testing.assert_allclose(calculus.jacobian(tf.function(tf.sin), x), np.diag(np.cos(x)), atol=1e-12)
-    assert blocks == [(10,)]
+    assert blocks == [10]
 
 
 def test_a_tall_jacobian_takes_a_pass_for_each_input():
@@ -261,3 +261,16 @@ def test_a_gradient_from_pytorch():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_a_jacobian_through_py_function(size):
+    x = np.arange(1.0, size + 1)
+    matrix = calculus.jacobian(lambda x: tf.py_function(lambda y: y * y, [x], tf.float64), x)
+    np.testing.assert_allclose(matrix, np.diag(2 * x))
+
+
+def test_a_tf_function_whose_number_of_outputs_depends_on_x():
+    f = tf.function(lambda x: x[x > 0] ** 2)
+    for x in [[1.0, -2.0, -3.0]] * rows.HABIT + [[1.0, -2.0, 3.0]] * rows.HABIT:
+        np.testing.assert_allclose(calculus.jacobian(f, x), np.diag(2 * np.array(x))[np.array(x) > 0])

@@ -39,3 +39,18 @@ def test_a_large_gradients_norm_survives_any_scale(scale):
     w = keras.Variable(np.zeros((4, LARGE), "float32"))
     GD(1, clipnorm=scale).apply([np.full(w.shape, -scale, "float32")], [w])
     assert_allclose(w.numpy(), scale / np.sqrt(4 * LARGE), rtol=1e-4)
+
+
+@pytest.mark.parametrize("batches", [1, 2])
+def test_many_variables_of_one_shape(batches):
+    start, *gradients = np.random.default_rng(0).normal(size=(5, 60, 2)).astype("float32")
+    ours = reference.optimizer("adam", weight_decay=0.5, gradient_accumulation_steps=batches)
+    expected, variables = (
+        reference.reference("adam", start, weight_decay=0.5),
+        list(map(keras.Variable, start.copy())),
+    )
+    for update in np.reshape(gradients, (-1, batches, 60, 2)):
+        for g in update:
+            ours.apply(list(g), variables)
+        expected.apply(update.mean(0))
+    assert_allclose([v.numpy() for v in variables], expected.w, atol=1e-5)

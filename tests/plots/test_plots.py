@@ -152,3 +152,22 @@ def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ImportError, match=r"keras-gd\[plots\]"):
         plots.level_curves(bowl)
+
+
+@pytest.mark.parametrize(
+    ("f", "is_traced"),
+    [
+        (lambda x: tf.math.log(x[0]) + x[1] ** 2, True),
+        (lambda x: tf.math.log(x[0] * tf.constant(1.0)) + x[1] ** 2, True),
+        (lambda x: tf.math.log(x[0]) + np.square(x[1]), False),
+        (lambda x: tf.math.log(x[0]) + x[1] ** 2 * isinstance(x, np.ndarray), False),
+    ],
+    ids=["float64", "float32", "partly NumPy", "another f when traced"],
+)
+def test_the_grid_of_an_f_in_tensorflow(f, is_traced):
+    calls = []
+    sampler = surface.Surface(lambda x: calls.append(1) or f(x), np.ones(2), ())
+    across, up, values = sampler.sampled(np.array([[-1.01, 3], [1, 2]]))
+    expected = np.log(np.where(across > 0, across, np.nan)) + up[:, None] ** 2
+    np.testing.assert_allclose(values, expected, atol=1e-5)
+    assert (len(calls) < 20) == is_traced

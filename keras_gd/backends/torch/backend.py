@@ -10,7 +10,7 @@ from keras_gd.backends.base import LARGE, Backend, Cell
 from keras_gd.backends.kernels import Kernel
 from keras_gd.backends.torch import fused, packing
 from keras_gd.support import keras_internals as internals
-from keras_gd.support.arrays import Array, Arrays
+from keras_gd.support.arrays import Array, Arrays, working_dtype
 
 
 class TorchArrays(Arrays):
@@ -64,7 +64,7 @@ class TorchBackend(Backend):
             return torch.stack(torch._foreach_norm(arrays, 2, dtype=getattr(torch, self.widest)))
 
         def size(x: Array, origin: Array = None) -> Array:
-            x = x.float() if x.element_size() < 4 else x
+            x = self.xp.cast(x, working_dtype(self.xp.dtype(x)))
             x = x if origin is None else x - origin
             return x.abs() if x.is_complex() else x
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from keras_gd.backends.base import LARGE
 from keras_gd.support.arrays import Array
@@ -16,10 +17,9 @@ def run(change: Callable[..., Any], variables: Sequence[Tensors]) -> list[Any]:
     sums = []
     for block in _blocks(variables):
         *columns, gradients = zip(*block, strict=True)
-        new, own_sums = change(tuple(map(_joined, columns)), _joined(gradients))
+        new, own_sums = change(tuple(map(_flatten_dense_tensors, columns)), _flatten_dense_tensors(gradients))
         for column, values in zip(columns, new, strict=True):
-            parts = values.split([x.numel() for x in column]) if len(column) > 1 else [values]
-            torch._foreach_copy_(column, [part.view_as(x) for part, x in zip(parts, column, strict=True)])
+            torch._foreach_copy_(column, _unflatten_dense_tensors(values, column))
         sums.append(own_sums)
     return sums
 
@@ -45,7 +45,3 @@ def _blocks(variables: Sequence[Tensors]) -> Iterator[list[Tensors]]:
         size += tensors[0].numel()
     if small:
         yield small
-
-
-def _joined(tensors: Tensors) -> Array:
-    return torch.cat([x.reshape(-1) for x in tensors]) if len(tensors) > 1 else tensors[0]

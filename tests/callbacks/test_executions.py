@@ -1,0 +1,35 @@
+"""Several steps in one call give what one step at a time gives."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from keras_gd import GD, stop
+from keras_gd.callbacks import GradientNorms, ReduceWhen, Schedule
+from tests.models import fit_rows, slope, weight
+from tests.replicas import two_replicas
+
+ROWS = np.random.default_rng(0).uniform(1, 2, 47)  # In batches of 2, the last of 24 is short.
+GRADIENTS = np.tile([np.mean(ROWS[first : first + 2]) for first in range(0, 47, 2)], 2)
+
+
+@pytest.mark.parametrize(("every", "logged"), [(4, [1, *range(4, 49, 4)]), ("epoch", [1, 25])])
+@pytest.mark.parametrize("per_execution", [5, 30])
+def test_measures_rates_and_cuts_fall_on_the_right_updates(every, logged, per_execution):
+    model, norms = slope(GD(1), steps_per_execution=per_execution), GradientNorms(every=every)
+    callbacks = norms, Schedule("linear"), ReduceWhen(stop.max_iterations(13), every=13)
+    fit_rows(model, ROWS, *callbacks, batch_size=2, epochs=2)
+    rates, places = (1 - np.arange(48) / 48) * 0.5 ** (np.arange(48) // 13), np.array(logged) - 1
+    assert norms.history["step"] == logged
+    assert_allclose(norms.history["gradient_norm/global"], GRADIENTS[places], rtol=1e-5)
+    assert_allclose(norms.history["learning_rate"], rates[places], rtol=1e-5)
+    assert_allclose(weight(model), -rates @ GRADIENTS, rtol=1e-5)
+
+
+def test_on_two_replicas():
+    norms = GradientNorms(every=7)
+    with two_replicas():
+        model = slope(GD(1), steps_per_execution=10)
+        fit_rows(model, ROWS[:40], norms, batch_size=2)
+    assert_allclose(norms.history["gradient_norm/global"], GRADIENTS[[0, 6, 13]], rtol=1e-5)
+    assert_allclose(weight(model), -GRADIENTS[:20].sum(), rtol=1e-5)
