@@ -39,7 +39,7 @@ class Driver:
     def __init__(self, model: keras.Model) -> None:
         self.model = model
         self.logs: dict[str, Any] = {}
-        self._details = {Detail.LOSS}
+        self._used: dict[Detail, ProbedStep] = {}
 
     def begin(self, *arguments: Any) -> None:
         """Takes the arguments of `train_function`."""
@@ -55,6 +55,11 @@ class Driver:
     def release(self) -> None:
         """Lets go of the data. Freeing a `tf.data` iterator blocks for about as long as it has lived."""
         self._batches = iter(())
+
+    def close(self) -> None:
+        """Frees what the traces hold only for the length of a `fit`."""
+        for step in self._used.values():
+            step.copier.release()
 
     def attach(self) -> None:
         """Makes the model's variables current, to be read or assigned."""
@@ -83,8 +88,8 @@ class Driver:
         self, make: Callable[[Steps, bool], Callable[..., Any]], details: list[Detail], steered: bool
     ) -> tuple[Callable[..., Any], Steps]:
         """A loop with every kind of step that this `fit` has needed, so that one trace serves it all."""
-        self._details.update(details)
-        steps = {detail: self._traced(detail, steered) for detail in sorted(self._details)}
+        kinds = sorted({Detail.LOSS, *details, *self._used})
+        steps = {detail: self._traced(detail, steered) for detail in kinds}
         cache, key = self._cache(), (*steps, "loop", steered)
         if key not in cache:
             cache[key] = make(steps, steered)
@@ -116,11 +121,11 @@ class Driver:
 
     def _traced(self, detail: Detail, steered: bool) -> Traced:
         cache = self._cache()
-        self._details.add(detail)
         if (detail, steered) not in cache:
             self.attach()  # Keras reads their shardings.
             step = ProbedStep(self.model, detail, steered, self._export)
             cache[detail, steered] = Traced(step, self._function(step.train_step, steps_per_execution=1))
+        self._used[detail] = cache[detail, steered].step
         return cache[detail, steered]
 
     def _function(self, train_step: Callable[..., Any], **settings: Any) -> Callable[..., Any]:

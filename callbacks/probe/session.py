@@ -66,6 +66,7 @@ class Session:
     def leave(self, listener: "Listener") -> None:
         self.listeners.remove(listener)
         _sessions.pop(id(self.params), None)
+        self.driver.close()
 
     @property
     def has_stock_step(self) -> bool:

@@ -79,6 +79,7 @@ class ProbedStep:
             steered,
             export,
         )
+        self.copier = backend.copier(backend)
         self._replica = threading.local()  # `tf.distribute` traces each replica in a thread.
         self._steering: Array = None
         self._layout: Layout = []
@@ -175,7 +176,7 @@ class ProbedStep:
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
         variables, parts = [variable for _, variable in pairs], []
         cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]
-        before = list(map(backend.copy, cells))
+        before = list(map(self.copier, cells))
         if pairs:
             parts.append(_gradient_norms(optimizer, [g for g, _ in pairs], variables))
 

@@ -1,7 +1,6 @@
 """The driver for TensorFlow."""
 
 import functools
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_gd.backends import backend
-from keras_gd.backends.tensorflow.shared import Handle
+from keras_gd.backends.tensorflow.shared import new_handle
 from keras_gd.callbacks.probe.driver import Driver, Output, Steps, Traced
 from keras_gd.callbacks.probe.row import Detail
 from keras_gd.callbacks.probe.step import VECTOR, patched
@@ -82,11 +81,7 @@ class TensorFlowDriver(Driver):
         if tf.executing_eagerly() or not getattr(tensor.graph, "is_control_flow_graph", False):
             return lambda: tensor
         with tf.init_scope():
-            # Not a `tf.Variable`, which only a function's first trace may create.
-            name = f"keras_gd_probe_{uuid.uuid4()}"
-            cell = Handle(
-                tf.raw_ops.VarHandleOp(dtype=tensor.dtype, shape=tensor.shape, shared_name=name), tensor.dtype
-            )
+            cell = new_handle(tensor.shape, tensor.dtype)
             backend.write(cell, tf.zeros(tensor.shape, tensor.dtype))
         backend.write(cell, tensor)
 

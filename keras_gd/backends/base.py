@@ -28,9 +28,26 @@ def entries(gradient: Array | Rows) -> Array:
     return gradient.values if isinstance(gradient, Rows) else gradient
 
 
+class Copier:
+    """Takes copies of variables, each good until the next of the same variable. On a CPU, fresh memory costs
+    ten times as much as copying, so a subclass reuses it."""
+
+    def __init__(self, backend: "Backend") -> None:
+        self._backend = backend
+        self._spares: dict[int, Any] = {}  # By the id of the cell.
+
+    def __call__(self, cell: Cell) -> Array:
+        return self._backend.copy(cell)
+
+    def release(self) -> None:
+        """Frees the memory, until the next copy."""
+        self._spares.clear()
+
+
 class Backend:
     xp: Arrays
     widest = "float32"  # The dtype of learning rates and norms.
+    copier = Copier
 
     def cell(self, variable: Variable) -> Cell:
         return variable

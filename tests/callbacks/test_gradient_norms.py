@@ -5,6 +5,7 @@ from keras.optimizers import SGD, LossScaleOptimizer
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, AdaptiveGD
+from keras_gd.backends.base import LARGE
 from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
 from keras_gd.callbacks.gradient_summary import summarize
 from tests.events import read_scalars
@@ -175,3 +176,12 @@ def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
     rows = [line.split() for line in summarize(history, [], None).splitlines()[1:4]]
     assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]
+
+
+@pytest.mark.parametrize("mode", [*MODES, {"steps_per_execution": 4}], ids=str)
+def test_a_large_variables_ratio_in_one_fit_after_another(mode):
+    model, norms = slope(GD(1), size=LARGE, start=100.0, **mode), GradientNorms(every=3)
+    updates = np.array([1, 3, 6, 9, 12])
+    for start in 100, 88:
+        fit_rows(model, np.ones((12, LARGE)), norms)
+        assert_allclose(norms.history["update_ratio/layer/w"], 1 / (start + 1 - updates), rtol=1e-3)

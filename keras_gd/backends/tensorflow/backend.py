@@ -13,6 +13,7 @@ from keras_gd.backends.base import LARGE, Backend, Cell, Function, Rows
 from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
 from keras_gd.backends.tensorflow import shared, sparse
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
+from keras_gd.backends.tensorflow.copier import TensorFlowCopier
 from keras_gd.support.arrays import Array, Variable, working_dtype
 
 xp = TensorFlowArrays()
@@ -42,6 +43,7 @@ def _has_no_handle(cell: Cell) -> bool:
 class TensorFlowBackend(Backend):
     xp = xp
     widest = "float64"
+    copier = TensorFlowCopier
 
     def cell(self, variable: Variable) -> Cell:
         cell = variable.value if isinstance(variable, keras.Variable) else variable

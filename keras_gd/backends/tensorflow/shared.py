@@ -1,6 +1,7 @@
 """One traced function for all variables of a kind, so that tracing time does not grow with the rule."""
 
 import functools
+import uuid
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,10 +15,16 @@ class Handle(NamedTuple):
     dtype: tf.DType
 
 
+def new_handle(shape: tf.TensorShape, dtype: tf.DType) -> Handle:
+    """Without a value yet. Not a `tf.Variable`, which only a function's first trace may create."""
+    name = f"keras_gd_{uuid.uuid4()}"
+    return Handle(tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, shared_name=name), dtype)
+
+
 class _Leaf(NamedTuple):
     is_variable: bool
     dtype: tf.DType
-    rank: int
+    rank: int = 0  # Of a tensor.
 
 
 def call(function: Callable[..., Any], fixed: Hashable, arguments: tuple[Any, ...], xla: bool) -> Any:
@@ -25,13 +32,13 @@ def call(function: Callable[..., Any], fixed: Hashable, arguments: tuple[Any, ..
     tensors: list[tf.Tensor] = []
 
     def describe(node: Any) -> Any:
-        if isinstance(node, tf.Variable):
+        if isinstance(node, tf.Variable | Handle):
             tensors.append(node.handle)
-        elif isinstance(node, tf.Tensor):
+            return _Leaf(True, node.dtype)
+        if isinstance(node, tf.Tensor):
             tensors.append(node)
-        else:
-            return None if node is None else (type(node), tuple(map(describe, node)))
-        return _Leaf(isinstance(node, tf.Variable), node.dtype, node.shape.rank)
+            return _Leaf(False, node.dtype, node.shape.rank)
+        return None if node is None else (type(node), tuple(map(describe, node)))
 
     return _traced(function, fixed, describe(arguments), xla)(*tensors)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from keras_gd.backends.base import LARGE, Backend, Cell
+from keras_gd.backends.base import LARGE, Backend, Cell, Copier
 from keras_gd.backends.kernels import Kernel
 from keras_gd.backends.torch import fused, packing
 from keras_gd.support import keras_internals as internals
@@ -27,7 +27,18 @@ class TorchArrays(Arrays):
         return str(x.dtype).removeprefix("torch.")
 
 
+class TorchCopier(Copier):
+    def __call__(self, cell: Cell) -> Array:
+        value = self._backend.read(cell)
+        if value.numel() < LARGE or not value.is_cpu or self._backend.is_tracing():
+            return super().__call__(cell)
+        if id(cell) not in self._spares:
+            self._spares[id(cell)] = torch.empty_like(value)
+        return self._spares[id(cell)].copy_(value)
+
+
 class TorchBackend(Backend):
+    copier = TorchCopier
     xp = TorchArrays(torch)
     widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
 
