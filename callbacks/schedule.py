@@ -60,7 +60,10 @@ class Schedule(Listener):
                 "This `Schedule` needs the length of the run, and the data does not tell its own. Pass "
                 '`steps_per_epoch` to `fit`, or `every="epoch"` to `Schedule`.'
             )
-        return epochs * self.params["steps"] // self.session.count.batches_per_update
+        session, steps = self.session, self.params["steps"]
+        if session.fit_call and session.fit_call.is_endless:
+            steps += -steps % session.model.steps_per_execution  # Keras runs only whole executions.
+        return epochs * steps // session.count.batches_per_update
 
     def before_first_step(self) -> None:
         session = self.session

@@ -73,12 +73,8 @@ class ProbedStep:
         steered: bool,
         export: Callable[[Array], Callable[[], Array]],
     ) -> None:
-        self._train_step, self._detail, self._steered, self._export = (
-            model.train_step,
-            detail,
-            steered,
-            export,
-        )
+        self._train_step, self._export = model.train_step, export
+        self._detail, self.is_steered = detail, steered
         self.copier = backend.copier(backend)
         self._replica = threading.local()  # `tf.distribute` traces each replica in a thread.
         self._steering: Array = None
@@ -99,7 +95,7 @@ class ProbedStep:
     @backend.as_written
     def train_step(self, *arguments: Any) -> Any:
         *state, batch = arguments
-        if self._steered:
+        if self.is_steered:
             batch, self._steering = batch
         self._replica.loss, self._replica.sections = None, []
         result = self._train_step(*state, batch)

@@ -53,18 +53,31 @@ class TensorFlowDriver(Driver):
     def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
         """Batches like the first go straight to their graph. On a small model, `tf.function` spends more on
         looking at its arguments than all the callbacks cost."""
+        if self._may_nest and self.model.steps_per_execution > 1:
+            return self._like_the_loop(traced)(batch)
         tensors = tf.nest.flatten(batch)
         if not (self._may_nest and all(isinstance(x, tf.Tensor) for x in tensors)):
             return super()._run(traced, batch)
         kind, cache = tf.nest.map_structure(lambda x: (x.dtype, *x.shape), batch), self._cache()
         if traced not in cache:
-            with patched(traced.step.patches):
-                nested = tf.function(lambda batch: traced.function([batch]), autograph=False)
-                cache[traced] = kind, nested.get_concrete_function(batch)
+            nested = tf.function(functools.partial(_step, traced), autograph=False)
+            cache[traced] = kind, nested.get_concrete_function(batch)
         usual, graph = cache[traced]
         if kind != usual:
             return super()._run(traced, batch)
         return graph.inference_fn.call_preflattened(tensors + graph.captured_inputs)
+
+    def _like_the_loop(self, traced: Traced) -> Callable[[Any], dict[str, Any]]:
+        """The step with no more knowledge of the batch's shape than a loop has. Keras weights each output's
+        loss by the batch size only if that is known."""
+        spec, cache = self._batches.element_spec, self._cache()  # type: ignore[attr-defined]
+        spec = (spec, tf.TensorSpec([2], tf.float64)) if traced.step.is_steered else spec
+        key = traced, repr(spec)
+        if key not in cache:
+            cache[key] = tf.function(
+                functools.partial(_step, traced), input_signature=[spec], autograph=False
+            )
+        return cache[key]
 
     def loop(self, details: list[Detail], steerings: np.ndarray | None) -> Output:
         loop, steps = self._looped(_loop, details, steerings is not None)
@@ -93,6 +106,11 @@ class TensorFlowDriver(Driver):
         return fetch
 
 
+def _step(traced: Traced, batch: Any) -> dict[str, Any]:
+    with patched(traced.step.patches):
+        return dict(traced.function([batch]))
+
+
 def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:
     """Each kind of step has its own inner loop. A branch would walk the other kinds' graphs at each step."""
 
@@ -107,8 +125,7 @@ def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:
 
             def train() -> Any:
                 batch = optional.get_value()
-                with patched(steps[detail].step.patches):
-                    new = dict(steps[detail].function([(batch, steerings[made]) if steered else batch]))
+                new = _step(steps[detail], (batch, steerings[made]) if steered else batch)
                 return made + 1, True, vectors.write(made, new.pop(VECTOR)[0]), new
 
             return tf.cond(optional.has_value(), train, lambda: (made, False, vectors, logs))

@@ -63,7 +63,7 @@ class Backend:
         return keras.ops.copy(self.read(cell))
 
     def restore(self, cell: Cell, value: Array) -> None:
-        """Writes a copied value, which stays safe from later updates."""
+        """Writes a value that is also kept elsewhere, where it stays safe from later updates."""
         self.write(cell, keras.ops.copy(value))
 
     def tensor(self, value: Any, dtype: str) -> Array:

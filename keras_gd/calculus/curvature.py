@@ -1,5 +1,6 @@
 """The sharpness, and the learning rates that it allows."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.calculus import differences, lanczos, matrices, rows, tapes
+from keras_gd.calculus import differences, lanczos, leaks, matrices, rows, tapes
 from keras_gd.calculus.setting import Method, problem_for, require_finite
 from keras_gd.optimizers import GD, Momentum
 from keras_gd.problem import Problem
@@ -28,10 +29,12 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
     with problem_for(f, x, method, args) as problem:
         require_finite(problem)
         value, has_settled = sharpness_at(problem, problem.start, MOST_STEPS)
+        if problem.method == "autodiff":
+            leaks.require_none(problem.function, functools.partial(_curvature_along, problem), order=2)
     if math.isnan(value):
         raise ValueError(
-            "The Hessian is not finite at `x`. Look for a root, a norm, a logarithm or a division at 0, or "
-            "choose another `x`."
+            "The Hessian is not finite at `x`. Look for a root, a power, a norm, a logarithm or a division "
+            "at 0, or choose another `x`."
         )
     if not has_settled:
         warnings.warn(
@@ -40,6 +43,10 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
             stacklevel=2,
         )
     return value
+
+
+def _curvature_along(problem: Problem, v: np.ndarray) -> float:
+    return v @ np.asarray(tapes.hessian_rows(problem.function, tf.constant(problem.start))(tf.constant(v)))
 
 
 def sharpness_at(problem: Problem, x: np.ndarray, most_steps: int) -> tuple[float, bool]:

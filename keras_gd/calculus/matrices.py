@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.calculus import differences, rows, tapes
-from keras_gd.calculus.setting import METHODS, Method, probing, problem_for
+from keras_gd.calculus import differences, leaks, rows, tapes
+from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for
 from keras_gd.problem import Function, Problem
 from keras_gd.support import arguments
 
@@ -28,7 +27,10 @@ def hessian(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args:
     with problem_for(f, x, method, args) as problem:
         alternative = "`sharpness` gives its largest eigenvalue without forming it"
         _check_size("Hessian", problem.layout.size, problem.start, alternative)
-        return hessian_at(problem, problem.start)
+        matrix = hessian_at(problem, problem.start)
+        if problem.method == "autodiff":
+            leaks.require_none(problem.function, lambda v: v @ matrix @ v, order=2)
+        return matrix
 
 
 def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
@@ -77,12 +79,14 @@ def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: A
     """
     method = arguments.choice("method", method, METHODS)
     function = Function(f, x, args, on_numpy=method != "autodiff")
-    outputs, x = _numbers(function.output), function.start
+    outputs, x = flat_numbers(function.output), function.start
     _check_size("Jacobian", len(outputs), x, "`gradient` of a weighted sum of the outputs gives vᵀJ")
     with probing(function):
-        if method == "autodiff":
-            return _by_autodiff(function, len(outputs))
-        return _by_differences(function, outputs, method == "central")
+        if method != "autodiff":
+            return _by_differences(function, outputs, method == "central")
+        matrix = _by_autodiff(function, len(outputs))
+        leaks.require_none(function, lambda v: matrix @ v)
+        return matrix
 
 
 def _by_autodiff(function: Function, outputs: int) -> np.ndarray:
@@ -107,23 +111,13 @@ def _is_jacobian(function: Function, matrix: np.ndarray) -> bool:
 
 def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> np.ndarray:
     def field(x: np.ndarray) -> np.ndarray:
-        return _numbers(function.at(x))
+        return flat_numbers(function.at(x))
 
     x, eps = function.start, function.eps
     steps = differences.slope_steps(field, x, eps, function.nearest) * (
         1 if central else eps ** (1 / 2 - 1 / 3)
     )
     return differences.columns(field, x, steps, function.nearest, outputs.shape, None if central else outputs)
-
-
-def _numbers(output: Any) -> np.ndarray:
-    parts = [np.ravel(np.asarray(part)) for part in keras.tree.flatten(output)]
-    is_real = all(part.dtype.kind in "iuf" or part.dtype.name == "bfloat16" for part in parts)
-    if not (is_real and any(part.size for part in parts)):
-        raise TypeError(
-            f"f must return real numbers; give a complex result as its two parts. It returned {output!r}"
-        )
-    return np.concatenate([part.astype("float64") for part in parts])
 
 
 def _check_size(name: str, count: int, x: np.ndarray, alternative: str) -> None:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_gd.problem import Function, Problem
@@ -34,3 +35,14 @@ def require_finite(problem: Problem) -> None:
     """Autodiff would give numbers even where f has no value, such as 1/x for log x below 0."""
     if not np.isfinite(problem.first_value):
         raise ValueError(f"f is {problem.first_value} at `x`, so it has no derivative. Choose another `x`.")
+
+
+def flat_numbers(output: Any) -> np.ndarray:
+    """All that f returned, as one float64 vector."""
+    parts = [np.ravel(np.asarray(part)) for part in keras.tree.flatten(output)]
+    is_real = all(part.dtype.kind in "iuf" or part.dtype.name == "bfloat16" for part in parts)
+    if not (is_real and any(part.size for part in parts)):
+        raise TypeError(
+            f"f must return real numbers; give a complex result as its two parts. It returned {output!r}"
+        )
+    return np.concatenate([part.astype("float64") for part in parts])

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gd.calculus import differences
+from keras_gd.calculus import differences, leaks
 from keras_gd.calculus.setting import Method, problem_for
 from keras_gd.problem import Layout, Problem
 from keras_gd.problem import layout as layouts
@@ -52,9 +52,11 @@ def directional_derivative(
 
 
 def _flat_gradient(problem: Problem) -> np.ndarray:
-    if problem.method == "autodiff":  # One call does not repay the trace that `evaluate` makes.
-        return np.asarray(problem.function.first_gradient())
-    return problem.evaluate(problem.start)[1]
+    if problem.method != "autodiff":
+        return problem.evaluate(problem.start)[1]
+    g = np.asarray(problem.function.first_gradient())  # One call does not repay a trace.
+    leaks.require_none(problem.function, lambda v: g @ v)
+    return g
 
 
 def _unit(u: Any, layout: Layout) -> np.ndarray:

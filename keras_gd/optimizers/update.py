@@ -206,7 +206,7 @@ class Update:
 
     def overwrite_with_averages(self) -> None:
         for target in self.targets:
-            backend.write(target.weight, xp.cast(backend.read(target.average), target.dtype))
+            backend.restore(target.weight, xp.cast(backend.read(target.average), target.dtype))
 
 
 def _blend(dtype: str, average: Cell, weight: Cell, share: Array) -> None:

@@ -32,6 +32,7 @@ def read(bounds: Any, layout: Layout) -> Box | None:
         return None
     if any(leaf.is_complex for leaf in layout.leaves):
         raise ValueError("`bounds` needs a real x. Split a complex one into its real and imaginary parts.")
+    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
     try:
         pairs = list(_by_leaf(bounds, layout))
     except Unclear:
@@ -68,7 +69,7 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
     if not _has_sides(bound, size) and _shape(bound) in ((size, 2), (*shape, 2)):
         rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
         return _of_sides(rows[:, 0], rows[:, 1], shape)
-    lower, upper = bound
+    lower, upper = bound[0] if _shape(bound) == (1, 2) else bound
     return _of_sides(lower, upper, shape)
 
 

@@ -8,6 +8,9 @@ import numpy as np
 from keras_gd.problem.function import Function
 from keras_gd.support.arrays import Array
 
+OFFSET = 1e3  # Steps grow once f is this many times larger than its changes.
+PROBE = 0.01
+
 Field = Callable[[np.ndarray], Array]  # One number or several, at a flat vector.
 
 
@@ -60,17 +63,29 @@ def _of_parabola(center: Array, one: tuple[float, Array], other: tuple[float, Ar
 
 
 class Differences:
-    """The gradients along a run. Steps are a power of `eps` times each coordinate's size."""
+    """The gradients along a run. Steps are a power of f's rounding error times each coordinate's size."""
 
     def __init__(self, f: Callable[[np.ndarray], float], central: bool, function: Function) -> None:
         self.f, self.central, self.box, self.nearest = f, central, function.box, function.nearest
-        self.relative_step = function.eps ** (1 / 3 if central else 1 / 2)
+        self.eps, self.power = function.eps, 1 / 3 if central else 1 / 2
+        self.relative_step = self.eps**self.power
         self.least_sizes: np.ndarray | None = None
+        self.first_value, self.variation = 0.0, math.inf
 
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
-        if self.least_sizes is None:
-            self.least_sizes = self._least_sizes(x, value)
-        steps = self.relative_step * np.maximum(abs(x), self.least_sizes)
+        if self.least_sizes is not None:
+            return self._slopes(x, value, np.maximum(abs(x), self.least_sizes))
+        self.least_sizes, self.first_value = self._least_sizes(x, value), value
+        slopes, sizes = self.gradient(x, value), np.maximum(abs(x), self.least_sizes)
+        # The usual steps may have been lost in the rounding of a large constant in f.
+        if abs(value) * max(1 / OFFSET, 10 * self.eps / self.relative_step) > np.max(abs(slopes * sizes)):
+            self.variation = self._variation(x, value, sizes)
+        return self.gradient(x, value) if abs(value) > OFFSET * self.variation else slopes
+
+    def _slopes(self, x: np.ndarray, value: float, sizes: np.ndarray) -> np.ndarray:
+        offset = abs(value) / max(self.variation, abs(value - self.first_value))
+        share = min((self.eps * offset) ** self.power, 0.1) if offset > OFFSET else self.relative_step
+        steps = share * sizes
         if self.box is not None:
             steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower))
         slopes = [
@@ -78,6 +93,13 @@ class Differences:
             for j, step in enumerate(steps.tolist())
         ]
         return np.array(slopes, x.dtype)
+
+    def _variation(self, x: np.ndarray, value: float, sizes: np.ndarray) -> float:
+        """How much f would change over the coordinates' sizes, by a parabola; infinite if unknown."""
+        way = np.copysign(sizes, x) * np.random.default_rng(0).uniform(0.5, 1, len(x))
+        near, far = (self.f(self.nearest((x + k * PROBE * way).astype(x.dtype))) - value for k in (1, 2))
+        variation = abs(near) / PROBE + abs(far - 2 * near) / PROBE**2
+        return variation if variation > 0 else math.inf
 
     def _least_sizes(self, x: np.ndarray, value: float) -> np.ndarray:
         """A small coordinate may be small by nature, or only near 0. The distance over which f changes by

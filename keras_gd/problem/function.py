@@ -16,6 +16,7 @@ from keras_gd.support.arrays import Array
 from keras_gd.support.interrupts import uninterrupted
 
 _LONGEST_UNPACKED = 100
+_INDEXES_A_SCALAR = "index to scalar", "slice scalar", "only 0 dims"
 _EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
@@ -60,7 +61,10 @@ class Function:
                 f"f gets tensors, which lack NumPy's methods ({str(error).splitlines()[0].strip(' .')}). "
                 f"Use TensorFlow's functions, such as `tf.reduce_sum`. {layouts.NUMPY_ADVICE}"
             ) from error
-        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+        except (IndexError, TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            if np.isscalar(x) and any(words in str(error) for words in _INDEXES_A_SCALAR):
+                requirement = f"a list such as [{x!s}], since f indexes it"
+                raise ValueError(arguments.complaint(name, requirement, x)) from error
             if self.variables or not _is_about_width(error):
                 raise
             first_error = error

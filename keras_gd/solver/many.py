@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -94,7 +95,7 @@ def minimize_many(
 
 def _rows(starts: Any) -> tuple[Any, np.ndarray]:
     """The first start as the user gave it, and each as a flat vector."""
-    is_array = hasattr(starts, "shape") and not hasattr(starts, "assign")
+    is_array = hasattr(starts, "shape") and not isinstance(starts, keras.Variable | tf.Variable)
     items = np.asarray(starts) if is_array else layouts.with_arrays(starts, "starts")
     if not (isinstance(items, list | tuple) or np.ndim(items) > 0) or not len(items):
         raise ValueError(

@@ -131,8 +131,8 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
         where = f"at update {updates}" if updates else "at the start"
         rate = " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""
         return (
-            f"The gradient is not finite {where}. Look for a root, a norm, a logarithm or a division at 0, "
-            f"also in the unused branch of a `where`, or try another start{rate}. {_BEST}"
+            f"The gradient is not finite {where}. Look for a root, a power, a norm, a logarithm or a "
+            f"division at 0, also in the unused branch of a `where`, or try another start{rate}. {_BEST}"
         )
     if not updates:
         return f"f is {f} at the start. Check its data for NaN, or choose an `x0` where it is finite."

@@ -89,9 +89,17 @@ class Result:
     def success(self) -> bool:
         return self.status is Status.CONVERGED
 
+    def keys(self) -> list[str]:
+        """For `result["x"]`, `"x" in result` and `dict(result)`, as in SciPy."""
+        return [*vars(self), "success"]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys()
+
     def __getitem__(self, name: str) -> Any:
-        """`result["x"]`, as in SciPy."""
-        return (vars(self) | {"success": self.success})[name]
+        if name not in self:
+            raise KeyError(name)
+        return getattr(self, name)
 
     __iter__ = None  # Or Python would iterate by `__getitem__`.
 

@@ -150,12 +150,16 @@ def is_stack(item: Any) -> bool:
 class FitCall(NamedTuple):
     validates: bool
     callbacks: list[keras.callbacks.Callback]
+    is_endless: bool  # The data does not tell its length.
 
 
 def running_fit() -> FitCall | None:
     """What `fit` does not tell its callbacks; None under a loop other than Keras's."""
     local = _locals_of("fit")
-    return local and FitCall(local["validation_data"] is not None, local["callbacks"].callbacks)
+    if local is None:
+        return None
+    is_endless = local["epoch_iterator"].data_adapter.num_batches is None
+    return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks, is_endless)
 
 
 def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[[Array], Array]) -> None:

@@ -1,5 +1,8 @@
 """Several steps in one call give what one step at a time gives."""
 
+import itertools
+
+import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -33,3 +36,21 @@ def test_on_two_replicas():
         fit_rows(model, ROWS[:40], norms, batch_size=2)
     assert_allclose(norms.history["gradient_norm/global"], GRADIENTS[[0, 6, 13]], rtol=1e-5)
     assert_allclose(weight(model), -GRADIENTS[:20].sum(), rtol=1e-5)
+
+
+def test_each_outputs_loss_weights_all_batches_alike():
+    x = keras.Input((1,))
+    model = keras.Model(x, [keras.layers.Dense(1, name=name)(x) for name in "pq"])
+    model.compile(GD(0), ["mse", "mse"], steps_per_execution=4)
+    y = np.repeat([1.0, 0.0], [32, 65])[:, None]
+    logs = model.fit(
+        0 * y, [y, y], batch_size=4, shuffle=False, verbose=0, callbacks=[GradientNorms()]
+    ).history
+    assert_allclose(logs["p_loss"], 32 / 97, atol=0.011)
+
+
+def test_a_schedule_spans_the_whole_executions_of_endless_data():
+    model, data = slope(GD(1), steps_per_execution=4), itertools.repeat((np.ones((1, 1)),) * 2)
+    options = {"steps_per_epoch": 10, "epochs": 2, "shuffle": False, "verbose": 0}
+    model.fit((batch for batch in data), callbacks=[Schedule("linear")], **options)
+    assert_allclose(weight(model), -np.sum(1 - np.arange(24) / 24), rtol=1e-5)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, Momentum
+from tests.models import fit_ones, slope, weight
 from tests.reference import MAIN_RULES, optimizer, reference
 
 
@@ -143,3 +144,10 @@ def test_momentum_keeps_the_digits_of_any_rate(rate):
     for _ in range(2):
         optimizer.apply([keras.ops.ones(1)], [w])
     assert_allclose(w.numpy(), [-1.25 * rate], rtol=3e-7)
+
+
+def test_a_second_fit_goes_on_from_the_average():
+    model = slope(GD(1, use_ema=True, ema_momentum=0.5))
+    for expected in -1.5, -2.75:
+        fit_ones(model, batches=2)
+        assert weight(model) == expected

@@ -43,3 +43,11 @@ def test_a_large_run_compiles_f_alone():
     assert result.success
     assert "compiles f alone" in result.ran
     np.testing.assert_allclose(result.x, centre, atol=1e-7)
+
+
+@pytest.mark.parametrize("start", [[0, 0], [1, 1], [-7, 30]])
+@pytest.mark.parametrize(("method", "offset"), [("forward", 1e6), ("forward", 1e10), ("central", -1e12)])
+def test_differences_beside_a_large_constant(start, method, offset):
+    result = minimize(lambda x: offset + np.sum((x - 2) ** 2), start, gradient=method)
+    assert result.success
+    np.testing.assert_allclose(result.x, 2, atol=0.03)

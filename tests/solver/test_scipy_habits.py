@@ -20,6 +20,8 @@ def bowl(x):
         (([0, 1], [0, 1]), [1, 1]),
         (([3, None], [None, 9]), [3, 9]),
         ([(0, 0), (1, 5)], [0, 5]),
+        ([(0, 1)], [1, 1]),
+        (zip([3, 0], [4, 5], strict=True), [3, 5]),
     ],
 )
 def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected):
@@ -35,6 +37,8 @@ def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected
         (lambda: minimize_many(bowl, [[1, 1]], tol=1e-6), "stop.gradient_norm"),
         (lambda: minimize(bowl, [1, 1], (np.ones(9),)), "`args=`"),
         (lambda: minimize(lambda x: (x**2).sum(), [1, 1]), 'gradient="central"'),
+        (lambda: minimize(lambda x: x[0] ** 2, 3), r"such as \[3\]"),
+        (lambda: minimize(lambda x: x[0] ** 2, 3, gradient="central"), r"such as \[3\]"),
         (lambda: minimize(lambda x: x - 1, [1, 1]), "squares"),
     ],
 )
@@ -45,7 +49,7 @@ def test_the_message_says_what_to_write(call, message):
 
 def test_a_result_is_read_by_key_and_counts_active_bounds():
     result = minimize(bowl, [1, 1], bounds=(0, 10))
-    assert result["x"] is result.x and result["success"]
+    assert result["x"] is result.x and dict(result)["success"] and "fun" in result and "hess" not in result
     assert "bounds: 1 of the 2 numbers of x are on a bound" in result.checks
 
 
@@ -56,3 +60,15 @@ def test_numbers_that_f_never_felt_are_named():
     )
     assert "2 of the 3 numbers of x never moved" in result.message
     assert "never moved" not in minimize(bowl, [1, 1]).message
+
+
+def test_a_table_of_starts():
+    class Table:
+        """As much of a DataFrame as matters."""
+
+        shape, assign = (3, 2), None
+
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(6).reshape(3, 2)
+
+    assert_allclose([result.x for result in minimize_many(bowl, Table()).results], [[2.5, 20]] * 3)

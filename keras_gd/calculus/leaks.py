@@ -1,0 +1,61 @@
+"""Catches an f that computes a part of its result outside TensorFlow, which autodiff takes for a constant."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from keras_gd.calculus import tapes
+from keras_gd.calculus.setting import flat_numbers
+from keras_gd.problem import Function, graphs
+from keras_gd.problem.layout import NUMPY_ADVICE
+from keras_gd.support.arrays import Array
+
+
+def require_none(function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1) -> None:
+    """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two."""
+    if function.is_frozen or not _is_off(function, derivative, order) or _stays_in_tensorflow(function):
+        return
+    raise ValueError(
+        "Autodiff disagrees with the values of f, so f computes a part of its result outside TensorFlow. Put "
+        f"TensorFlow's functions, such as `tf.exp`, for NumPy's and `math`'s. {NUMPY_ADVICE}"
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _pattern(size: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0.5, 1, size)
+
+
+def _is_off(function: Function, derivative: Callable[[np.ndarray], Array], order: int) -> bool:
+    x, eps, center = function.start, function.eps, flat_numbers(function.output)
+    way, step = np.where(x == 0, 1, x) * _pattern(len(x)), eps ** (1 / (2 * order))
+
+    def change(step: float) -> np.ndarray:
+        try:
+            return flat_numbers(function.at((x + step * way).astype(x.dtype))) - center
+        except (ValueError, ArithmeticError, tf.errors.OpError):  # x is at the edge of f's domain.
+            return center * np.nan
+
+    def estimate(step: float) -> np.ndarray:
+        return change(step) / step if order == 1 else (change(step) + change(-step)) / step**2
+
+    first = estimate(step)
+    gap = abs(first - derivative(way.astype(x.dtype)))
+    is_off = gap > eps**0.25 * abs(first) + 10 * eps * abs(center) / step**order
+    # A gap that comes from curvature, noise or a kink changes with the step.
+    for other in step / 2, -step:
+        if is_off.any():
+            is_off &= abs(estimate(other) - first) < gap / 10
+    return bool(is_off.any())
+
+
+def _stays_in_tensorflow(function: Function) -> bool:
+    """Then a gap is meant, as with `tf.stop_gradient`."""
+    spec = tf.TensorSpec(function.start.shape, function.start.dtype)
+    try:
+        traced = graphs.trace(lambda x: [tapes.flat_output(function, function.recorded(x)[1])], [spec])
+    except Exception:
+        return False
+    return not traced.graph.calls_python

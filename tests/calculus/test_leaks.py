@@ -1,0 +1,49 @@
+"""An f that leaves TensorFlow for a part of its result."""
+
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from keras_gd import calculus
+
+CALLS = [calculus.gradient, calculus.jacobian, calculus.hessian, calculus.sharpness]
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x[0] * np.exp(x[1]),
+        lambda x: math.exp(x[0]) + x[1] ** 2,
+        lambda x: x[0] ** 2 + tf.numpy_function(np.exp, [x[1]], x.dtype),
+    ],
+    ids=["numpy", "math", "numpy_function"],
+)
+def test_it_is_refused(call, dtype, f):
+    with pytest.raises(ValueError, match=r'outside TensorFlow.*"central"'):
+        call(f, np.array([1, 2], dtype))
+
+
+def test_curvature_that_a_gradient_of_zero_hides():
+    with pytest.raises(ValueError, match="outside TensorFlow"):
+        calculus.hessian(lambda x: math.cos(x[0]) + x[1] ** 2, [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope", "curvature"),
+    [
+        (lambda x: x * tf.stop_gradient(x) + x**2, 3, 9, 2),
+        (lambda x: x**4 + 0 * float(x), 0, 0, 0),
+        (lambda x: tf.nn.relu(x) + 0 * float(x), 0, 0, 0),
+        (lambda x: x**2 if x > 1 else 7 + x, 1, 1, 0),
+        (lambda x: x**2 + 0 * math.sqrt(1 - x), 1, 2, 2),
+        (lambda x: x**2 + np.random.normal(), 1, 2, 2),
+    ],
+    ids=["stop_gradient", "flat", "kink", "jump", "edge", "noise"],
+)
+def test_other_gaps_are_no_fault(f, x, slope, curvature):
+    assert_allclose([calculus.gradient(f, x), calculus.hessian(f, x).item()], [slope, curvature])
