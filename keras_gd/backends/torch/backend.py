@@ -1,5 +1,6 @@
 """The PyTorch backend."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,9 +81,13 @@ class TorchBackend(Backend):
             return x.abs() if x.is_complex() else x
 
         def reduced(*pair: Array) -> Array:
-            """On a CPU, a norm in float64 makes a copy."""
-            if pair[0].numel() <= LARGE or self.is_tracing():
+            """Fewer numbers with the same norm. On a CPU, a norm in float64 is slow, and makes a copy."""
+            if pair[0].numel() <= LARGE or not pair[0].is_cpu or self.is_tracing():
                 return size(*pair)
+            blocks = (size(*block).reshape(-1) for block in packing.cut(pair))
+            squares = torch.stack([block @ block for block in blocks])
+            if 1e-20 < squares.max() < math.inf:  # No square that matters has left the dtype's range.
+                return squares.sqrt()
             return torch.cat([norms([size(*block)]) for block in packing.cut(pair)])
 
         with torch.no_grad():
