@@ -122,7 +122,7 @@ def _sliced(stack: Any, place: Array) -> Any:
 
 
 def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:
-    """Each kind of step has its own inner loop. A branch would make XLA copy the state."""
+    """Each kind of step has its own inner loop, in which XLA updates the state in place."""
 
     def loop(state: Any, stack: Any, first: Array, plan: Array) -> Any:
         def step(detail: Detail, state: Any, made: Array) -> tuple[dict[str, Any], Any]:

@@ -94,15 +94,13 @@ def check_gradient(
 def _measured(problem: Problem, j: int, given: float) -> tuple[float, float, float]:
     """The derivative by coordinate j, its uncertainty, and how steep f is a little further off."""
     x, eps, share = problem.start, problem.eps, problem.eps ** (1 / 3)
-    noise, field, nearest = (
-        eps * abs(problem.first_value),
-        differences.values(problem),
-        problem.function.nearest,
-    )
+    field, noise = differences.values(problem), eps * abs(problem.first_value)
 
     @functools.lru_cache(maxsize=1)
     def slope(step: float, center: float | None = None) -> np.float64:
-        return np.float64(slope_of(field, x, j, step, nearest, center, central=center is None))
+        return np.float64(
+            slope_of(field, x, j, step, problem.function.nearest, center, central=center is None)
+        )
 
     def confirms(step: float) -> bool:
         return bool(abs(slope(step) - given) + noise / step < share * abs(slope(step)))

@@ -61,10 +61,15 @@ class Surface:
         """Far faster than TensorFlow's operations one by one. None if no trace does what f does."""
 
         def each(function: Function, points: tf.Tensor) -> list[tf.Tensor]:
-            def value(point: tf.Tensor) -> tf.Tensor:
-                return tf.cast(tf.reshape(function.recorded(point)[1], ()), tf.float64)
+            def record(index: tf.Tensor, values: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+                value = tf.reshape(function.recorded(points[index])[1], ())
+                return index + 1, values.write(index, tf.cast(value, tf.float64))
 
-            return [tf.map_fn(value, points, fn_output_signature=tf.float64, parallel_iterations=1)]
+            # Not `tf.map_fn`: after an error in f, it leaves a setting behind that breaks `tf.distribute`.
+            start = 0, tf.TensorArray(tf.float64, GRID * GRID)
+            return [
+                tf.while_loop(lambda i, _: i < GRID * GRID, record, start, parallel_iterations=1)[1].stack()
+            ]
 
         try:
             function = self._on_tensors()

@@ -171,3 +171,4 @@ def test_the_grid_of_an_f_in_tensorflow(f, is_traced):
     expected = np.log(np.where(across > 0, across, np.nan)) + up[:, None] ** 2
     np.testing.assert_allclose(values, expected, atol=1e-5)
     assert (len(calls) < 20) == is_traced
+    assert tf.compat.v1.get_variable_scope().caching_device is None
