@@ -182,8 +182,9 @@ class Session:
 
     def _details_ahead(self, most: int) -> list[Detail]:
         """What to measure of each of the next steps, up to one after which a listener must act."""
-        urgent = [listener for listener in self.listeners if self.count.may_skip or not listener.can_wait]
-        due, before, details = self._until_due(urgent) if most > 1 else 0, self._updates_after(0), []
+        due, before, details = math.inf, self._updates_after(0), []
+        if most > 1:
+            due = self._until_due([one for one in self.listeners if self.count.may_skip or not one.can_wait])
         for step in range(1, most + 1):
             reached = self._updates_after(step)
             ahead, before = range(before + 1, reached + 1), reached

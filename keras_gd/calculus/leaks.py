@@ -1,6 +1,5 @@
 """Catches an f that computes a part of its result outside TensorFlow, which autodiff takes for a constant."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +8,7 @@ import tensorflow as tf
 from keras_gd.calculus import tapes
 from keras_gd.calculus.setting import flat_numbers
 from keras_gd.problem import Function, graphs
+from keras_gd.problem.differences import pattern
 from keras_gd.problem.layout import NUMPY_ADVICE
 from keras_gd.support.arrays import Array
 
@@ -23,14 +23,9 @@ def require_none(function: Function, derivative: Callable[[np.ndarray], Array], 
     )
 
 
-@functools.lru_cache(maxsize=1)
-def _pattern(size: int) -> np.ndarray:
-    return np.random.default_rng(0).uniform(0.5, 1, size)
-
-
 def _is_off(function: Function, derivative: Callable[[np.ndarray], Array], order: int) -> bool:
     x, eps, center = function.start, function.eps, flat_numbers(function.output)
-    way, step = np.where(x == 0, 1, x) * _pattern(len(x)), eps ** (1 / (2 * order))
+    way, step = np.where(x == 0, 1, x) * pattern(len(x)), eps ** (1 / (2 * order))
 
     def change(step: float) -> np.ndarray:
         try:

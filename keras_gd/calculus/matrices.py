@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_gd.calculus import differences, leaks, rows, tapes
 from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for
 from keras_gd.problem import Function, Problem
+from keras_gd.problem.differences import pattern
 from keras_gd.support import arguments
 
 LARGEST_BYTES = 2 * 2**30
@@ -45,7 +46,7 @@ def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
 
 def require_no_hidden_curvature(problem: Problem, x: np.ndarray) -> None:
     """Autodiff finds 0 if the gradient is computed outside TensorFlow, though it changes in step with x."""
-    move = problem.eps ** (1 / 3) * np.maximum(abs(x), 1) * np.random.default_rng(0).uniform(0.5, 1, len(x))
+    move = problem.eps ** (1 / 3) * np.maximum(abs(x), 1) * pattern(len(x))
     behind, here, ahead = (differences.gradients(problem)((x + k * move).astype(x.dtype)) for k in (-2, 0, 1))
     if np.linalg.norm((here - behind) - 2 * (ahead - here)) < 0.1 * np.linalg.norm(ahead - here):
         raise _not_twice("its gradient is computed outside TensorFlow")

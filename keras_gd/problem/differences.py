@@ -14,6 +14,11 @@ PROBE = 0.01
 Field = Callable[[np.ndarray], Array]  # One number or several, at a flat vector.
 
 
+def pattern(size: int) -> np.ndarray:
+    """Shares for a probe that moves all coordinates at once: uneven, and the same at each call."""
+    return np.random.default_rng(0).uniform(0.5, 1, size)
+
+
 def sample(field: Field, x: np.ndarray, j: int, step: float, nearest: Field) -> tuple[float, Array]:
     """The move of coordinate j that `nearest` allows, and the value there. NaN if it is far too short."""
     moved = x.copy()
@@ -73,14 +78,19 @@ class Differences:
         self.first_value, self.variation = 0.0, math.inf
 
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
-        if self.least_sizes is not None:
-            return self._slopes(x, value, np.maximum(abs(x), self.least_sizes))
+        if self.least_sizes is None:
+            return self._first_gradient(x, value)
+        return self._slopes(x, value, np.maximum(abs(x), self.least_sizes))
+
+    def _first_gradient(self, x: np.ndarray, value: float) -> np.ndarray:
+        """It also settles the scales of x and f for the run."""
         self.least_sizes, self.first_value = self._least_sizes(x, value), value
-        slopes, sizes = self.gradient(x, value), np.maximum(abs(x), self.least_sizes)
+        sizes = np.maximum(abs(x), self.least_sizes)
+        slopes = self._slopes(x, value, sizes)
         # The usual steps may have been lost in the rounding of a large constant in f.
         if abs(value) * max(1 / OFFSET, 10 * self.eps / self.relative_step) > np.max(abs(slopes * sizes)):
             self.variation = self._variation(x, value, sizes)
-        return self.gradient(x, value) if abs(value) > OFFSET * self.variation else slopes
+        return self._slopes(x, value, sizes) if abs(value) > OFFSET * self.variation else slopes
 
     def _slopes(self, x: np.ndarray, value: float, sizes: np.ndarray) -> np.ndarray:
         offset = abs(value) / max(self.variation, abs(value - self.first_value))
@@ -96,7 +106,7 @@ class Differences:
 
     def _variation(self, x: np.ndarray, value: float, sizes: np.ndarray) -> float:
         """How much f would change over the coordinates' sizes, by a parabola; infinite if unknown."""
-        way = np.copysign(sizes, x) * np.random.default_rng(0).uniform(0.5, 1, len(x))
+        way = np.copysign(sizes, x) * pattern(len(x))
         near, far = (self.f(self.nearest((x + k * PROBE * way).astype(x.dtype))) - value for k in (1, 2))
         variation = abs(near) / PROBE + abs(far - 2 * near) / PROBE**2
         return variation if variation > 0 else math.inf

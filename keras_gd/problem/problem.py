@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_gd.problem import graphs
 from keras_gd.problem import layout as layouts
-from keras_gd.problem.differences import Differences
+from keras_gd.problem.differences import Differences, pattern
 from keras_gd.problem.function import Function, is_tensor
 from keras_gd.support import arguments
 
@@ -133,7 +133,7 @@ class Problem:
 
     def require_dependence(self) -> None:
         """Without autodiff, only far-flung samples can show that f ignores x."""
-        spread = (1 + abs(self.start)) * np.random.default_rng(0).uniform(0.5, 1, self.layout.size)
+        spread = (1 + abs(self.start)) * pattern(self.layout.size)
         far = [self.start + spread * reach for reach in (1, -1, 30, -30, 1e3, -1e3)] + [0 * self.start]
         inside = far if self.box is None else np.clip(far, *self.box)
         if all(self.value(x) == self.first_value for x in inside):
