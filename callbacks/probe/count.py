@@ -15,12 +15,14 @@ class Count:
         optimizer: The one whose updates count: the model's, unless `train_step` uses only others.
         made: The updates of this `fit`.
         updates: `optimizer.iterations`.
+        unheard: The steps that have run since the last row.
         last_rate: That of the last update.
         may_skip: Whether it is unknown before a step how many updates it makes.
     """
 
     def __init__(self, optimizer: keras.Optimizer) -> None:
         self.made, self.samples, self.last_rate = 0, 0.0, math.nan
+        self.unheard = 0
         self.applies_no_optimizer = False
         self._pace = 1  # The most `apply` calls that one step has made.
         self._follow(optimizer)
@@ -40,8 +42,8 @@ class Count:
         return self._calls // self.batches_per_update
 
     def expected(self, steps: int) -> int:
-        """The most updates that so many more steps make."""
-        return (self._calls + steps * self._pace) // self.batches_per_update - self.updates
+        """The most updates that the unheard steps and so many more make."""
+        return (self._calls + (self.unheard + steps) * self._pace) // self.batches_per_update - self.updates
 
     def row(self, loss: float | None, samples: float, applied: list[Applied]) -> Row:
         """Counts one step."""

@@ -27,6 +27,11 @@ class Traced(NamedTuple):
     step: ProbedStep
     function: Callable[..., Any]
 
+    def __call__(self, *arguments: Any) -> Any:
+        """Any call may trace the step anew, so its taps are always in place."""
+        with patched(self.step.patches):
+            return self.function(*arguments)
+
 
 Steps = dict[Detail, Traced]
 
@@ -106,11 +111,7 @@ class Driver:
         return backend.tensor(steering, backend.widest) if self.model.jit_compile else steering.tolist()
 
     def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
-        with patched(traced.step.patches):
-            return self._call(traced.function, batch)
-
-    def _call(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
-        return function([batch])
+        return traced([batch])
 
     def _export(self, tensor: Array) -> Callable[[], Array]:
         return lambda: tensor

@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 from keras_gd.backends import backend
-from keras_gd.callbacks.probe.driver import Driver, Output, Steps
+from keras_gd.callbacks.probe.driver import Driver, Output, Steps, Traced
 from keras_gd.callbacks.probe.row import Detail
-from keras_gd.callbacks.probe.step import VECTOR, patched
+from keras_gd.callbacks.probe.step import VECTOR
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array
 
@@ -111,8 +111,8 @@ class JaxDriver(Driver):
     def _tensor(self, steering: np.ndarray) -> Array:
         return steering.astype(backend.widest)
 
-    def _call(self, function: Callable[..., Any], batch: Any) -> dict[str, Any]:
-        logs, self._state = function(self._detach(), iter([batch]))
+    def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
+        logs, self._state = traced(self._detach(), iter([batch]))
         return logs
 
 
@@ -127,8 +127,7 @@ def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:
     def loop(state: Any, stack: Any, first: Array, plan: Array) -> Any:
         def step(detail: Detail, state: Any, made: Array) -> tuple[dict[str, Any], Any]:
             batch = _sliced(stack, first + made)
-            with patched(steps[detail].step.patches):
-                return steps[detail].function(state, iter([(batch, plan[made, 1:]) if steered else batch]))
+            return steps[detail](state, iter([(batch, plan[made, 1:]) if steered else batch]))
 
         def is_next(detail: Detail, carry: Any) -> Array:
             return plan[carry[0], 0] == int(detail)

@@ -1,17 +1,15 @@
 """One `fit`, as all our callbacks in it see it."""
 
-import contextlib
-import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
+from keras_gd.callbacks.probe import plan
 from keras_gd.callbacks.probe.count import Count
 from keras_gd.callbacks.probe.driver import Output, driver_for
 from keras_gd.callbacks.probe.rate import Rate
-from keras_gd.callbacks.probe.row import Detail
 from keras_gd.stop.verdict import LossTrend
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Variable
@@ -49,7 +47,7 @@ class Session:
         self.sample: list[Any] = []
         self.failure: str | None = None
         self.is_guarded = self._has_stale_metrics = False
-        self.steps = self._unheard_steps = self._rollbacks = 0
+        self.steps = self._rollbacks = 0
         self.epoch = self.first_epoch = -1
         self._history = getattr(model, "history", None)
         self._unheard: list[Output] = []
@@ -142,9 +140,6 @@ class Session:
             self.deliver()
             self.listeners[0].end_execution()
 
-    def _updates_after(self, steps: int) -> int:
-        return self.count.expected(self._unheard_steps + steps)
-
     def _advance(self, most: int) -> int:
         """Runs one or more steps, and returns how many."""
         is_sample = len(self.sample) < SAMPLE_BATCHES and self.count.samples < SAMPLE_SIZE
@@ -160,54 +155,33 @@ class Session:
             self._has_stale_metrics = False
         # Nothing can be planned ahead while it is open whether a step is an update.
         is_blind = self.rate.is_steered and self.count.may_skip
-        details = self._details_ahead(most if self.driver.can_loop() and not (is_single or is_blind) else 1)
-        steerings = self._steerings_ahead(len(details)) if self.rate.is_steered and len(details) > 1 else None
-        details = details if steerings is None else details[: len(steerings) or 1]
-        if len(details) > 1:
-            output = self.driver.loop(details, steerings)
-        else:
-            batch = batch if is_single else self.driver.next_batch()
-            output = self.driver.step(details[0], batch, self._steering(0) if self.rate.is_steered else None)
+        most = most if self.driver.can_loop() and not (is_single or is_blind) else 1
+        output = self._run(most, batch)
         count = len(output.decoders)
         self._unheard.append(output)
-        self._unheard_steps += count
+        self.count.unheard += count
         self.steps += count
-        is_due = self._updates_after(0) >= self._until_due(self.listeners)
-        if is_sample or is_blind or is_due or self._unheard_steps >= MOST_UNHEARD:
+        is_due = self.count.expected(0) >= plan.until_due(self.listeners, self.count)
+        if is_sample or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
         return count
 
-    def _until_due(self, listeners: list["Listener"]) -> float:
-        return min((listener.due() for listener in listeners), default=math.inf) - self.count.made
-
-    def _details_ahead(self, most: int) -> list[Detail]:
-        """What to measure of each of the next steps, up to one after which a listener must act."""
-        due, before, details = math.inf, self._updates_after(0), []
-        if most > 1:
-            due = self._until_due([one for one in self.listeners if self.count.may_skip or not one.can_wait])
-        for step in range(1, most + 1):
-            reached = self._updates_after(step)
-            ahead, before = range(before + 1, reached + 1), reached
-            details.append(max([one.detail(ahead) for one in self.listeners]) if ahead else Detail.LOSS)
-            if reached >= due:
-                break
-        return details
-
-    def _steering(self, step: int) -> np.ndarray:
-        return np.array(self.rate.steering(self._updates_after(step)))
-
-    def _steerings_ahead(self, count: int) -> np.ndarray:
-        """Up to the first step that the schedule fails for. The data may end before it; if not, the error
-        comes again when that step is next."""
-        steerings = []
-        with contextlib.suppress(Exception):
-            for step in range(count):
-                steerings.append(self._steering(step))
-        return np.array(steerings)
+    def _run(self, most: int, batch: Any) -> Output:
+        """`batch` is the next one, if it was fetched already."""
+        count, is_steered = self.count, self.rate.is_steered
+        details, steerings = plan.details_ahead(self.listeners, count, most), None
+        if is_steered and len(details) > 1:
+            steerings = plan.steerings_ahead(self.rate, count, len(details))
+            del details[len(steerings) or 1 :]
+        if len(details) > 1:
+            return self.driver.loop(details, steerings)
+        batch = self.driver.next_batch() if batch is None else batch
+        steering = np.array(self.rate.steering(count.expected(0))) if is_steered else None
+        return self.driver.step(details[0], batch, steering)
 
     def deliver(self) -> None:
         """Fetches the waiting rows from the device, and tells the listeners."""
-        self._unheard_steps = 0
+        self.count.unheard = 0
         while self._unheard:
             for decoded in self._unheard.pop(0).steps():
                 row, rollbacks = self.count.row(*decoded), self._rollbacks

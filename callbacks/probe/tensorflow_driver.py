@@ -12,7 +12,7 @@ from keras_gd.backends import backend
 from keras_gd.backends.tensorflow.shared import new_handle
 from keras_gd.callbacks.probe.driver import Driver, Output, Steps, Traced
 from keras_gd.callbacks.probe.row import Detail
-from keras_gd.callbacks.probe.step import VECTOR, patched
+from keras_gd.callbacks.probe.step import VECTOR
 from keras_gd.support.arrays import Array
 
 
@@ -107,8 +107,7 @@ class TensorFlowDriver(Driver):
 
 
 def _step(traced: Traced, batch: Any) -> dict[str, Any]:
-    with patched(traced.step.patches):
-        return dict(traced.function([batch]))
+    return dict(traced([batch]))
 
 
 def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:

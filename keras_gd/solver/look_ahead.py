@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ STEPS = 60
 CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
 NUDGE = 1e-4
 RAMP_DECADES = 40
+LEVEL_GROUPS, LEVEL_REACHES = 8, 2.0 ** np.arange(-7, 5)  # Of a coordinate's size.
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 
 
@@ -74,6 +76,12 @@ def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Ar
     return xp.largest((other.x - point.x) / sizes(xp, point.x, origin))
 
 
+def _reach(xp: Vectors, point: Point, origin: Origin) -> Array:
+    """The sizes, with the largest for a coordinate that has only been 0."""
+    size = sizes(xp, point.x, origin)
+    return xp.where((point.x == 0) & (origin.size == 0), xp.largest(size), size)
+
+
 def _found(xp: Vectors, look: Look, condition: Array, finding: Finding) -> Look:
     return look._replace(finding=xp.where(condition, int(finding), look.finding))
 
@@ -96,6 +104,7 @@ class LookAhead:
             self._across,
             self._off_a_plateau,
             self._down_a_ramp,
+            self._over_a_step,
             self._at_an_edge,
         ]
         if isinstance(loop.method, LBFGS) and not loop.rule.needs:
@@ -147,8 +156,7 @@ class LookAhead:
     def _from_nearby(self, look: Look, point: Point, origin: Origin) -> Look:
         """No gradient leads away from a saddle, but one does from beside it."""
         xp = self.xp
-        size = sizes(xp, point.x, origin)
-        size = xp.where((point.x == 0) & (origin.size == 0), xp.largest(size), size)
+        size = _reach(xp, point, origin)
         look, one = self._probe(look, point.x + NUDGE * size * self._pattern)
         look, other = self._probe(look, point.x - NUDGE * size * self._pattern)
         is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
@@ -190,21 +198,41 @@ class LookAhead:
             look, point.x + 0.01 * xp.maximum(abs(point.x), origin.size) * self._pattern
         )
         way = xp.where(abs(probe.g - g) < 0.5 * abs(g), -g, 0.0)
+        step, reaches = way / xp.largest(way / size), 0.01 * 10.0 ** np.arange(RAMP_DECADES)
+        return self._walked(look, point, origin, step, reaches, Finding.LOWER)
+
+    def _over_a_step(self, look: Look, point: Point, origin: Origin) -> Look:
+        """Where f rounds, a slope of 0 says nothing: the level stretch may end in a step down."""
+        xp = self.xp
+        size = _reach(xp, point, origin)
+        look, probe = self._probe(look, point.x + 0.01 * size * self._pattern)
+        is_level = (point.g == 0) | (probe.g == 0)
+        groups = xp.where(is_level, np.cumsum(is_level, -1) % LEVEL_GROUPS, -1)
+        for group, way in itertools.product(np.unique(groups[is_level]), (1, -1)):
+            step = xp.where(groups == group, way * size * self._pattern, 0.0)
+            look = self._walked(look, point, origin, step, LEVEL_REACHES, Finding.LOWER_OFF_THE_GRADIENT)
+        return look
+
+    def _walked(
+        self, look: Look, point: Point, origin: Origin, step: Array, reaches: Array, finding: Finding
+    ) -> Look:
+        """Probes ever longer multiples of a step, until f rises."""
+        xp = self.xp
 
         def stride(
             state: tuple[Look, Array], point: Point, origin: Origin, step: Array
         ) -> tuple[Look, Array]:
             look, probe = self._probe(state[0], point.x + step)
-            look = self._weighed(look, point, origin, probe, Finding.LOWER)
+            look = self._weighed(look, point, origin, probe, finding)
             has_not_risen = probe.f <= point.f + 4 * self.space.eps * abs(point.f)
-            return look, has_not_risen & (look.finding == Finding.NOTHING) & (xp.dot(probe.g, step) < 0)
+            is_downhill = finding is Finding.LOWER_OFF_THE_GRADIENT or xp.dot(probe.g, step) < 0
+            return look, has_not_risen & is_downhill & (look.finding == Finding.NOTHING)
 
-        step, goes_on = 0.01 * way / xp.largest(way / size), xp.largest(way) > 0
-        for _ in range(RAMP_DECADES):
-            look, goes_on = xp.when(goes_on, stride, (look, goes_on), point, origin, step)
-            if not np.any(goes_on):
+        goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
+        for reach in reaches:
+            if not np.count_nonzero(goes_on):
                 break
-            step = 10 * step
+            look, goes_on = xp.when(goes_on, stride, (look, goes_on), point, origin, reach * step)
         return look
 
     def _at_an_edge(self, look: Look, point: Point, origin: Origin) -> Look:
