@@ -1,7 +1,6 @@
 """A gradient function, tested against the values of f."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +52,7 @@ class GradientCheck:
 def check_gradient(
     f: Callable[..., Any], gradient: Callable[..., Any], x: Any, *, args: Any = ()
 ) -> GradientCheck:
-    """Compares a gradient function with central differences of f, each coordinate on its own scale.
+    """Compares a gradient function with differences of f, each coordinate on its own scale.
 
     Both functions are handed NumPy values. Check at a point of no special kind: at 0 or at a minimum, many
     wrong gradients are right.
@@ -67,8 +66,7 @@ def check_gradient(
         require_finite(problem)
         share = problem.eps ** (1 / 3)
         given = problem.evaluate(problem.start)[1].astype("float64")
-        measures = [_measured(problem, j, own) for j, own in enumerate(given.tolist())]
-        expected, uncertainty, steepness = np.transpose(measures)
+        expected, uncertainty, steepness = _measured(problem, given)
         scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
         tolerance = share * abs(expected) + uncertainty + 10 * problem.eps * scale
         excess = np.where(given == expected, 0, abs(given - expected) / tolerance)
@@ -91,25 +89,39 @@ def check_gradient(
     return GradientCheck(not (is_wrong or is_unclear), j, name, *numbers, message)
 
 
-def _measured(problem: Problem, j: int, given: float) -> tuple[float, float, float]:
-    """The derivative by coordinate j, its uncertainty, and how steep f is a little further off."""
-    x, eps, share = problem.start, problem.eps, problem.eps ** (1 / 3)
-    field, noise = differences.values(problem), eps * abs(problem.first_value)
-
-    @functools.lru_cache(maxsize=1)
-    def slope(step: float, center: float | None = None) -> np.float64:
-        return np.float64(
-            slope_of(field, x, j, step, problem.function.nearest, center, central=center is None)
+def _measured(problem: Problem, given: np.ndarray) -> np.ndarray:
+    """Three rows: the derivatives, their uncertainties, and how steep f is a little further off. Each way to
+    measure is dearer than the last, and serves the coordinates that are not confirmed yet."""
+    x, eps, center, nearest = problem.start, problem.eps, problem.first_value, problem.function.nearest
+    measures, places = np.zeros((3, len(x))), np.arange(len(x))
+    for central, power in (False, 1 / 2), (True, 1 / 3):
+        sizes = (
+            differences.sizes(problem.value, x, center, eps, nearest) if central else np.maximum(abs(x), 1)
         )
+        steps = eps**power * sizes[places].astype("float64")
+        measures[0, places] = slopes = np.array(
+            [
+                slope_of(problem.value, x, j, step, nearest, center, central)
+                for j, step in zip(places.tolist(), steps.tolist(), strict=True)
+            ]
+        )
+        places = places[
+            ~(abs(slopes - given[places]) + eps * abs(center) / steps < eps ** (1 / 3) * abs(slopes))
+        ]
+        if not places.size:
+            break
+    for j in places.tolist():
+        measures[:, j] = _searched(problem, j, float(sizes[j]))
+    return measures
 
-    def confirms(step: float) -> bool:
-        return bool(abs(slope(step) - given) + noise / step < share * abs(slope(step)))
 
-    step = share * max(abs(float(x[j])), 1)
-    if confirms(step) or confirms(step := differences.step_for(slope, float(x[j]), share)):
-        return slope(step), 0.0, 0.0
-    size = step / share
-    # Before blaming the gradient, find the step at which differences agree best with their neighbours.
+def _searched(problem: Problem, j: int, size: float) -> tuple[float, float, float]:
+    """Before the gradient is blamed, finds the step at which differences agree best with their neighbours."""
+    x, eps, noise = problem.start, problem.eps, problem.eps * abs(problem.first_value)
+
+    def slope(step: float, center: float | None = None) -> float:
+        return slope_of(problem.value, x, j, step, problem.function.nearest, center, central=center is None)
+
     steps = size * RATIO ** -np.arange(max(4, np.log(eps**-LADDER) // np.log(RATIO)))
     slopes = np.array([slope(step) for step in steps])
     gaps = abs(np.diff(slopes))

@@ -68,8 +68,9 @@ def sharpness_at(problem: Problem, x: np.ndarray, most_steps: int) -> tuple[floa
         return value, has_settled
     gradient_error = problem.eps ** {"function": 1, "central": 2 / 3, "forward": 1 / 2}[problem.method]
     share, field = gradient_error ** (1 / 3), differences.gradients(problem)
+    sizes = differences.rough_sizes(problem, x)
     return lanczos.largest_eigenvalue(
-        lambda v: differences.along(field, x, v, differences.step_along(x, v, share)),
+        lambda v: differences.along(field, x, v, differences.step_along(sizes, v, share)),
         len(x),
         share**2,
         most_steps,

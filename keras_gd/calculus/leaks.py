@@ -8,8 +8,8 @@ import tensorflow as tf
 from keras_gd.calculus import tapes
 from keras_gd.calculus.setting import flat_numbers
 from keras_gd.problem import Function, graphs
-from keras_gd.problem.differences import pattern
 from keras_gd.problem.layout import NUMPY_ADVICE
+from keras_gd.problem.smoothness import pattern
 from keras_gd.support.arrays import Array
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_gd.calculus import differences, leaks, rows, tapes
 from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for
 from keras_gd.problem import Function, Problem
-from keras_gd.problem.differences import pattern
+from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
 
 LARGEST_BYTES = 2 * 2**30
@@ -114,10 +114,9 @@ def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> n
     def field(x: np.ndarray) -> np.ndarray:
         return flat_numbers(function.at(x))
 
-    x, eps = function.start, function.eps
-    steps = differences.slope_steps(field, x, eps, function.nearest) * (
-        1 if central else eps ** (1 / 2 - 1 / 3)
-    )
+    x = function.start
+    eps = rounding_error(field, x, outputs, function.eps, function.nearest)
+    steps = eps ** (1 / 3 if central else 1 / 2) * differences.sizes(field, x, outputs, eps, function.nearest)
     return differences.columns(field, x, steps, function.nearest, outputs.shape, None if central else outputs)
 
 

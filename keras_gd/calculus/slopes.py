@@ -46,7 +46,9 @@ def directional_derivative(
         unit = _unit(u, problem.layout)
         if problem.method in ("forward", "central") and len(unit) > differences.FEW:
             order = 3 if problem.method == "central" else 2
-            step = differences.step_along(problem.start, unit, problem.eps ** (1 / order))
+            step = differences.step_along(
+                differences.rough_sizes(problem, problem.start), unit, problem.eps ** (1 / order)
+            )
             return float(differences.along(differences.values(problem), problem.start, unit, step))
         return float(_flat_gradient(problem) @ unit)
 

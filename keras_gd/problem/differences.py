@@ -1,22 +1,17 @@
 """Derivatives by forward and central differences."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from keras_gd.problem.function import Function
+from keras_gd.problem.smoothness import Field, is_smooth, line, pattern, smooth_size
 from keras_gd.support.arrays import Array
 
 OFFSET = 1e3  # Steps grow once f is this many times larger than its changes.
 PROBE = 0.01
-
-Field = Callable[[np.ndarray], Array]  # One number or several, at a flat vector.
-
-
-def pattern(size: int) -> np.ndarray:
-    """Shares for a probe that moves all coordinates at once: uneven, and the same at each call."""
-    return np.random.default_rng(0).uniform(0.5, 1, size)
 
 
 def sample(field: Field, x: np.ndarray, j: int, step: float, nearest: Field) -> tuple[float, Array]:
@@ -42,7 +37,7 @@ def slope(
     Where one side is out of bounds or not finite, the other serves alone, to the same order.
     """
     ahead = sample(field, x, j, step, nearest)
-    if not central and np.isfinite(result := (ahead[1] - center) / ahead[0]).all():
+    if not central and _is_finite(result := (ahead[1] - center) / ahead[0]):
         return result
     behind = sample(field, x, j, -step, nearest)
     if central and center is None:
@@ -50,7 +45,7 @@ def slope(
     elif central:
         result = _of_parabola(center, ahead, behind)
     for side in ahead, behind:
-        if np.isfinite(result).all():
+        if _is_finite(result):
             break
         center = field(x) if center is None else center
         secant = (side[1] - center) / side[0]
@@ -61,31 +56,72 @@ def slope(
     return result
 
 
+def _is_finite(slopes: Array) -> bool:
+    return math.isfinite(slopes) if isinstance(slopes, float) else bool(np.isfinite(slopes).all())
+
+
 def _of_parabola(center: Array, one: tuple[float, Array], other: tuple[float, Array]) -> Array:
     """The slope at x of the parabola through x and two samples."""
     (a, at_a), (b, at_b) = one, other
     return ((at_a - center) / a * b - (at_b - center) / b * a) / (b - a or math.nan)
 
 
+def smooth_sizes(
+    field: Field, x: np.ndarray, center: Array, eps: float, nearest: Field, sizes: np.ndarray
+) -> np.ndarray:
+    """Each coordinate's size, cut where f has a feature that is narrower. Mostly one line rules that out."""
+    if is_smooth(line(field, x, sizes * pattern(len(x)), nearest), center, eps):
+        return sizes
+    smooth = np.array(sizes, "float64")
+    for j, (size, own) in enumerate(zip(sizes.tolist(), abs(x).tolist(), strict=True)):
+        smooth[j] = smooth_size(
+            functools.partial(sample, field, x, j, nearest=nearest), center, eps, size, own
+        )
+    return np.maximum(smooth, 4 * eps**0.5 * abs(x))  # A forward step must still change x.
+
+
 class Differences:
     """The gradients along a run. Steps are a power of f's rounding error times each coordinate's size."""
 
-    def __init__(self, f: Callable[[np.ndarray], float], central: bool, function: Function) -> None:
-        self.f, self.central, self.box, self.nearest = f, central, function.box, function.nearest
-        self.eps, self.power = function.eps, 1 / 3 if central else 1 / 2
-        self.relative_step = self.eps**self.power
+    def __init__(
+        self, f: Callable[[np.ndarray], float], central: bool, function: Function, eps: float
+    ) -> None:
+        self.f, self.central, self.eps = f, central, eps
+        self.box, self.nearest = function.box, function.nearest
         self.least_sizes: np.ndarray | None = None
+        self.cuts = np.ones(function.layout.size)  # The share of each size over which f is smooth.
         self.first_value, self.variation = 0.0, math.inf
+
+    @property
+    def power(self) -> float:
+        return 1 / 3 if self.central else 1 / 2
+
+    @property
+    def relative_step(self) -> float:
+        return self.eps**self.power
 
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         if self.least_sizes is None:
             return self._first_gradient(x, value)
-        return self._slopes(x, value, np.maximum(abs(x), self.least_sizes))
+        return self._slopes(x, value, self.cuts * np.maximum(abs(x), self.least_sizes))
+
+    def sharpen(self, x: np.ndarray, value: float) -> bool:
+        """Makes the gradients from here on as good near x as they can be, and says if that changes them."""
+        was_central, before = self.central, self.cuts
+        self.central = True
+        self._cut_sizes(x, value)
+        return not (was_central and np.allclose(self.cuts / before, 1))
+
+    def _cut_sizes(self, x: np.ndarray, value: float) -> np.ndarray:
+        assert self.least_sizes is not None
+        sizes = np.maximum(abs(x), self.least_sizes)
+        self.cuts = smooth_sizes(self.f, x, value, self.eps, self.nearest, sizes) / sizes
+        return self.cuts * sizes
 
     def _first_gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         """It also settles the scales of x and f for the run."""
         self.least_sizes, self.first_value = self._least_sizes(x, value), value
-        sizes = np.maximum(abs(x), self.least_sizes)
+        sizes = self._cut_sizes(x, value)
         slopes = self._slopes(x, value, sizes)
         # The usual steps may have been lost in the rounding of a large constant in f.
         if abs(value) * max(1 / OFFSET, 10 * self.eps / self.relative_step) > np.max(abs(slopes * sizes)):

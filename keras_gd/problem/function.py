@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -17,6 +18,9 @@ from keras_gd.support.interrupts import uninterrupted
 
 _LONGEST_UNPACKED = 100
 _INDEXES_A_SCALAR = "index to scalar", "slice scalar", "only 0 dims"
+_NEEDS_NUMPY = re.compile(
+    "EagerTensor'? object has no attr|matmul` must be at least rank 2|ndims must be >= 2"
+)
 _EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
@@ -54,18 +58,9 @@ class Function:
         try:
             self._begin(values, bounds)
             return
-        except AttributeError as error:
-            if "EagerTensor" not in str(error):
-                raise
-            raise TypeError(
-                f"f gets tensors, which lack NumPy's methods ({str(error).splitlines()[0].strip(' .')}). "
-                f"Use TensorFlow's functions, such as `tf.reduce_sum`. {layouts.NUMPY_ADVICE}"
-            ) from error
-        except (IndexError, TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-            if np.isscalar(x) and any(words in str(error) for words in _INDEXES_A_SCALAR):
-                requirement = f"a list such as [{x!s}], since f indexes it"
-                raise ValueError(arguments.complaint(name, requirement, x)) from error
+        except (AttributeError, IndexError, TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             if self.variables or not _is_about_width(error):
+                self._explain(error, x, name)
                 raise
             first_error = error
         # TensorFlow does not mix float widths, so x takes the one that f is written in.
@@ -74,6 +69,28 @@ class Function:
             self._begin(values, bounds)
         except Exception as error:
             raise (first_error if _is_about_width(error) else error) from None
+
+    def _explain(self, error: Exception, x: Any, name: str) -> None:
+        """Raises a clearer error for the usual slips in a first call."""
+        text = re.split(r"\.\s|\n", str(error))[0]
+        if np.isscalar(x) and any(words in str(error) for words in _INDEXES_A_SCALAR):
+            raise ValueError(
+                arguments.complaint(name, f"a list such as [{x!s}], since f indexes it", x)
+            ) from error
+        if (
+            self.variables
+            and "required positional argument" in text
+            and not arguments.takes(self.f, len(self.args))
+        ):
+            raise TypeError(
+                f"`{name}` is made of variables, so f is called without x and must read them itself. Or pass "
+                f"their values as `{name}`. The call failed: {text}"
+            ) from error
+        if not self.on_numpy and _NEEDS_NUMPY.search(text):
+            raise TypeError(
+                f"f gets tensors, which lack NumPy's methods and its `@` for vectors ({text}). Use "
+                f"TensorFlow's, such as `tf.reduce_sum` and `tf.linalg.matvec`. {layouts.NUMPY_ADVICE}"
+            ) from error
 
     def _begin(self, values: list[np.ndarray], bounds: Any) -> None:
         self.start, self.box = self.layout.join(values), boxes.read(bounds, self.layout)

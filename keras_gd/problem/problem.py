@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from keras_gd.problem import graphs
 from keras_gd.problem import layout as layouts
-from keras_gd.problem.differences import Differences, pattern
+from keras_gd.problem.differences import Differences
 from keras_gd.problem.function import Function, is_tensor
+from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
 
 
@@ -21,7 +22,7 @@ class Problem:
 
     Attributes:
         method: "autodiff", "forward", "central" or "function".
-        eps: The rounding error of the coarsest dtype among x and f.
+        eps: The rounding error of the coarsest dtype among x, f and f's inner work.
         calls: How often f was evaluated.
     """
 
@@ -43,9 +44,23 @@ class Problem:
         self.first_value, self.calls = _number(self.function.output), 1
         self.eps = self.function.eps
         self.why_eager, self.needs_autograph = "", False
-        self._differences = Differences(self.value, self.method == "central", self.function)
         if self.method == "autodiff":
             self.function.require_tensors()
+        else:
+            with np.errstate(all="ignore"), self.function.restoring():
+                self.eps = rounding_error(
+                    self.value, self.start, self.first_value, self.eps, self.function.nearest
+                )
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets what differences have learnt along a run."""
+        is_central = self.method == "central"
+        self.differences = (
+            Differences(self.value, is_central, self.function, self.eps)
+            if is_central or self.method == "forward"
+            else None
+        )
 
     def value(self, x: np.ndarray) -> float:
         self.calls += 1
@@ -145,8 +160,8 @@ class Problem:
     def _gradient_in_numpy(self, x: np.ndarray, value: float) -> np.ndarray:
         if not math.isfinite(value):
             return np.full_like(x, math.nan)
-        if self._given_gradient is None:
-            return self._differences.gradient(x, value)
+        if self.differences is not None:
+            return self.differences.gradient(x, value)
         return _flat_gradient(self.function.at(x, self._given_gradient), self.layout)
 
 

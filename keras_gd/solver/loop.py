@@ -35,8 +35,8 @@ class Loop:
         f, g = self.evaluate(xp.cast(x, self.space.dtype))
         return Point(x, f, xp.cast(g, xp.dtype(x)))
 
-    def start(self, point: Point, origin: Origin) -> Run:
-        memory = self.method.start(self.xp, self.space, point, origin)
+    def start(self, point: Point, origin: Origin, memory: Any = None) -> Run:
+        memory = self.method.start(self.xp, self.space, point, origin) if memory is None else memory
         record = self._with_gradient(Record(np.float64(0), point.f), point)
         return Run(point, memory, record, self.rule.start(), np.False_)
 

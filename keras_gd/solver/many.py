@@ -18,6 +18,7 @@ from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers.base import Driver
 from keras_gd.solver.loop import Loop
+from keras_gd.solver.methods.bfgs import MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS
 from keras_gd.solver.methods.optimizers import ApplyMethod
 from keras_gd.solver.result import Result
@@ -133,6 +134,7 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
 def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: Any) -> Iterator[Result]:
     for row in rows:
         problem.calls = 0
+        problem.restart()
         result, _ = single.run(problem, loop, row, trace, [])
         yield result
         bar.update()
@@ -143,8 +145,11 @@ def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: A
 def _together(problem: Problem, loop: Loop, evaluate: Any, rows: np.ndarray, bar: Any) -> Iterator[Result]:
     assert problem.traced is not None
     size = problem.layout.size
-    pairs = max(loop.method.pairs(size), LBFGS().pairs(size))  # The look ahead has a history too.
-    group = max(1, GROUP_NUMBERS // (problem.traced.graph.numbers + 2 * (pairs + 10) * (size + pairs)))
+    pairs = max(
+        loop.method.pairs(size), LBFGS().pairs(size)
+    )  # The look ahead has a history too, or a matrix.
+    memory = 2 * (pairs + 10) * (size + pairs) + 3 * min(size, MOST_NUMBERS) ** 2
+    group = max(1, GROUP_NUMBERS // (problem.traced.graph.numbers + memory))
     for begin in range(0, len(rows), group):
         driver = _Counting(dataclasses.replace(loop, xp=MANY, evaluate=evaluate), bar)
         part = rows[begin : begin + group]
@@ -182,7 +187,8 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarra
     """`count` rows for `minimize_many`, each uniform within finite bounds.
 
     Args:
-        bounds: A (lower, upper) pair for each number of x, or SciPy's `Bounds`.
+        bounds: A (lower, upper) pair for each number of x, all lower and all upper bounds, or SciPy's
+            `Bounds`.
         count: The number of rows.
         seed: Equal seeds give equal rows.
 
@@ -193,7 +199,7 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarra
     seed = seed if seed is None or isinstance(seed, np.random.Generator) else arguments.count("seed", seed, 0)
     requirement = "a (lower, upper) pair of finite numbers for each number of x, with lower <= upper"
     try:
-        shape = np.broadcast(bounds.lb, bounds.ub).shape if hasattr(bounds, "lb") else np.shape(bounds)[:-1]
+        shape = _shape_of_x(bounds)
         lower, upper = boxes.pair(bounds, shape)
     except boxes.Unclear:
         raise
@@ -202,3 +208,10 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarra
     if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)):
         raise ValueError(arguments.complaint("bounds", requirement, bounds))
     return np.random.default_rng(seed).uniform(lower, upper, (count, *shape))
+
+
+def _shape_of_x(bounds: Any) -> tuple[int, ...]:
+    if hasattr(bounds, "lb"):
+        return np.broadcast(bounds.lb, bounds.ub).shape
+    shape = np.shape(bounds)
+    return shape[:-1] if shape[-1:] == (2,) else shape[1:]  # Pairs, or else two sides.

@@ -3,10 +3,9 @@
 import numpy as np
 
 from keras_gd.problem import Problem
-from keras_gd.solver import look_ahead
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Ending
-from keras_gd.solver.look_ahead import Finding
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, clear_gain, relative_move
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.descent import LBFGS
 from keras_gd.solver.result import Result, Trace
@@ -15,8 +14,8 @@ from keras_gd.status import Status
 
 _BEST = "x is the best point seen."
 _EDGE = (
-    "f falls towards an edge beyond which it, or its gradient, is not finite. Give that edge as `bounds`, "
-    "or try another start."
+    "f falls towards an edge where it jumps up, or where it or its gradient stops being finite. Give that "
+    "edge as `bounds`, or as a penalty that grows smoothly, or try another start."
 )
 _FLAT = (
     "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "
@@ -55,8 +54,8 @@ def result(problem: Problem, loop: Loop, outcome: Outcome, ran: str, trace: Trac
 def _look_readings(loop: Loop, outcome: Outcome) -> list[str]:
     point, seen, origin = outcome.answer, outcome.look.seen, outcome.course.origin
     measures = [
-        ("gain in f", point.f - seen.f, look_ahead.clear_gain(ONE, loop.space, point, origin)),
-        ("relative move", look_ahead.relative_move(ONE, point, seen, origin), look_ahead.CLEAR_MOVE),
+        ("gain in f", point.f - seen.f, clear_gain(ONE, loop.space, point, origin)),
+        ("relative move", relative_move(ONE, point, seen, origin), CLEAR_MOVE),
     ]
     return [
         f"look ahead: {name} = {value:.3g} {'>' if value > limit else 'is not >'} {limit:.3g}"
@@ -87,8 +86,7 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
 
 def _unfelt(outcome: Outcome) -> str:
     """They may have been at their best from the start, or f may have underflowed or saturated there."""
-    x, _, g = outcome.answer
-    count = np.count_nonzero((g == 0) & (abs(x) == outcome.course.origin.size))
+    x, count = outcome.answer.x, int(outcome.look.unfelt)
     if not 0 < count < np.size(x):
         return ""
     return (

@@ -15,7 +15,7 @@ from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers import watchers
 from keras_gd.solver.drivers.base import Ending
 from keras_gd.solver.drivers.solo import Solo
-from keras_gd.solver.look_ahead import Finding
+from keras_gd.solver.look_ahead.scout import Finding
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.result import Iterate, Result
 from keras_gd.stop.rules import Rule, checked

@@ -11,7 +11,8 @@ from keras_gd.problem.bounds import Box
 from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Course, Driver, Ending
-from keras_gd.solver.look_ahead import Finding, Look, LookAhead, doubts_about
+from keras_gd.solver.look_ahead import look_ahead
+from keras_gd.solver.look_ahead.scout import Finding, Look
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods import optimizers as keras_methods
 from keras_gd.solver.methods.base import Method, Origin, Point, Space
@@ -87,7 +88,7 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
 
     def tested(outcome: Outcome) -> Outcome:
         course = outcome.course
-        look = LookAhead(loop, problem.layout.size, doubts_about(problem))(outcome.answer, course.origin)
+        look = look_ahead(problem, loop, outcome.answer, course.origin)
         return outcome._replace(
             course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
         )

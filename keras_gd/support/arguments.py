@@ -1,5 +1,6 @@
 """Checks of users' arguments. Each returns a plain Python value, or says what it needs and what it got."""
 
+import inspect
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -53,3 +54,14 @@ def choice(name: str, value: Any, known: Collection[str]) -> str:
         if cleaned in known:
             return cleaned
     raise ValueError(complaint(name, "one of " + ", ".join(map(repr, known)), value))
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with so many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # A builtin without a signature.
+        pass
+    return True

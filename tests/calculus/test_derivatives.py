@@ -103,6 +103,42 @@ def test_curvature_that_autodiff_cannot_see_is_an_error(n):
             assert not np.any(call(lambda x, g: tf.reduce_sum(g(x)), np.zeros(n), args=truly_flat))
 
 
+@pytest.mark.parametrize("centre", [0, 2000, 2459000])
+@pytest.mark.parametrize("width", [0.3, 1e-3])
+def test_steps_shrink_for_a_narrow_feature(centre, width):
+    def f(x):
+        return np.sum(np.log1p(((x - centre) / width) ** 2))
+
+    x = np.full(40, centre + width / 2)
+    z = (x[0] - centre) / width
+    slope, curvature = 2 * z / (1 + z**2) / width, 2 * (1 - z**2) / (1 + z**2) ** 2 / width**2
+    for method in "central", "forward":
+        np.testing.assert_allclose(calculus.gradient(f, x[:2], method), slope, rtol=1e-3)
+    np.testing.assert_allclose(calculus.jacobian(f, x[:2], "central"), slope, rtol=1e-5)
+    np.testing.assert_allclose(np.diag(calculus.hessian(f, x[:2], "central")), curvature, rtol=1e-3)
+    assert calculus.directional_derivative(f, x, np.ones(40), "central") == pytest.approx(
+        40**0.5 * slope, 1e-2
+    )
+
+
+@pytest.mark.parametrize("x", [[1, 2], [1.3, 2.1], [0, 0]])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: float(3 + np.sum(np.float32(x) ** 2) + np.sum(np.float32(x))),
+        lambda x: np.sum((np.float32(x) + np.float32(0.3) + np.float64([0.2, 0.2])) ** 2),
+    ],
+)
+def test_steps_follow_float32_behind_a_float64_result(f, x):
+    slopes = 2 * np.array(x) + 1
+    for method in "central", "forward":
+        np.testing.assert_allclose(calculus.gradient(f, x, method), slopes, rtol=5e-3)
+        np.testing.assert_allclose(calculus.jacobian(f, x, method), [slopes], rtol=5e-3)
+    np.testing.assert_allclose(calculus.hessian(f, x, "central"), 2 * np.eye(2), atol=5e-3)
+    assert calculus.check_gradient(f, lambda x: 2 * x + 1, x)
+    assert not calculus.check_gradient(f, lambda x: 2 * x + 1.1, x)
+
+
 def test_steps_follow_the_dtype_and_turn_at_an_edge():
     found = calculus.jacobian(np.sin, np.float32([1, 2]), "central")
     np.testing.assert_allclose(found, np.diag(np.cos([1, 2])), atol=1e-4)

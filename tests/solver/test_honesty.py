@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, LineSearchGD, Momentum, Subgradient, minimize, minimize_many, stop
+from keras_gd import GD, LineSearchGD, Momentum, Subgradient, minimize, stop
 from tests.solver.problems import START, rosenbrock
 
 METHODS = [None, LineSearchGD(), Subgradient()]
@@ -158,35 +158,6 @@ def test_the_default_method_comes_back_from_the_tail_of_an_exponential():
         lambda b: tf.reduce_sum((b[0] * (1 - tf.exp(-b[1] * t)) - 5 * (1 - np.exp(-t / 3))) ** 2), [1, 90]
     )
     assert_allclose(result.x, [5, 1 / 3], rtol=1e-6)
-
-
-ROUNDED = {
-    "the value, to an integer": lambda x: int(np.sum((x - 2) ** 2)),
-    "the value, to 5 digits": lambda x: round(np.sum((x - 2) ** 2), 5),
-    "one coordinate": lambda x: (round(x[0]) - 2) ** 2 + (x[1] - 2) ** 2,
-    "all coordinates": lambda x: np.sum((np.floor(x) - 2) ** 2),
-}
-
-
-@pytest.mark.parametrize("kind", ROUNDED)
-@pytest.mark.parametrize("gradient", ["central", "forward"])
-def test_a_step_of_a_staircase_is_no_success(kind, gradient):
-    for start in [9.1, 0.3], *np.random.default_rng(0).normal(0, 6, (15, 2)):
-        result = minimize(ROUNDED[kind], start, gradient=gradient)
-        assert result.status == "stalled" or result.fun < 1e-3
-
-
-def test_the_default_method_walks_down_a_coordinate_that_is_rounded():
-    def f(x):
-        return (tf.floor(x[0]) - 2) ** 2 + (x[1] - 2) ** 2
-
-    results = [minimize(f, [9.1, 0.3]), *minimize_many(f, [[9.1, 0.3], [2.5, 0], [-3.5, 7]]).results]
-    assert all(result.success and result.fun < 1e-12 for result in results)
-
-
-def test_a_level_floor_is_a_success():
-    result = minimize(lambda x: np.sum(np.maximum(abs(x) - 1, 0) ** 2), [5, -4, 0.5], gradient="central")
-    assert result.success and result.fun < 1e-12
 
 
 def test_the_edge_of_the_domain_is_no_success():

@@ -226,3 +226,16 @@ def test_another_backends_variables_are_refused(monkeypatch):
     monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
     with pytest.raises(TypeError, match="KERAS_BACKEND=tensorflow"):
         minimize(lambda: w**2, w)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda w: w @ w, lambda w: tf.reduce_sum(np.eye(2) @ w), lambda w: w.T[0], lambda w: w.sum()]
+)
+def test_numpys_habits_on_tensors_are_explained(f):
+    with pytest.raises(TypeError, match=r'f gets tensors.*gradient="central"'):
+        minimize(f, [1, 2])
+
+
+def test_an_f_that_expects_its_variables_as_x():
+    with pytest.raises(TypeError, match="f is called without x"):
+        minimize(lambda w: w**2, tf.Variable(1.0))

@@ -126,3 +126,8 @@ def test_random_starts_lie_within_the_bounds_and_follow_the_seed(spans, seed):
 def test_random_starts_need_finite_pairs(bounds):
     with pytest.raises(ValueError, match="finite"):
         random_starts(bounds, 3)
+
+
+def test_random_starts_between_two_sides():
+    as_pairs = random_starts([(0, 1), (10, 20), (3, 4)], 5, seed=0)
+    np.testing.assert_array_equal(random_starts(([0, 10, 3], [1, 20, 4]), 5, seed=0), as_pairs)

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,8 +45,8 @@ class Driver:
         self.limit = rules.limit(loop.rule)
         self.is_interrupted = False
 
-    def begin(self, point: Point, origin: Origin) -> Course:
-        return self.reviewed(Course(self.loop.start(point, origin), origin, point))
+    def begin(self, point: Point, origin: Origin, memory: Any = None) -> Course:
+        return self.reviewed(Course(self.loop.start(point, origin, memory), origin, point))
 
     def finish(self, course: Course) -> Course:
         """Only the starts that have not ended are computed on."""

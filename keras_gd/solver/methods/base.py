@@ -48,6 +48,15 @@ class Space(NamedTuple):
         """The gradient without the parts that press against a bound."""
         return point.g if self.box is None else xp.where(self.blocks(point.x, -point.g), 0.0, point.g)
 
+    def change_of_gradient(self, xp: Vectors, old: Point, new: Point) -> Array:
+        """Without the curvature across a bound, which is of no use to the free coordinates."""
+        change = new.g - old.g
+        return (
+            change
+            if self.box is None
+            else xp.where((new.x == old.x) & self.blocks(new.x, -new.g), 0.0, change)
+        )
+
 
 class Decision(NamedTuple):
     accepted: Array

@@ -43,16 +43,16 @@ class Descent(Method):
     """No one choice of units suits every problem, so legs in both kinds of unit take turns. The run ends
     when a leg of each kind was idle."""
 
-    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin, scaled: bool = False) -> Memory:
+    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin, units: Array = None) -> Memory:
+        """`units` are those of the first leg, if not 1."""
         pairs = self.pairs(point.x.shape[-1])
         history = histories.empty(xp, point.x, pairs) if pairs else ()
-        return Memory(_begin(xp, space, point, history, np.bool_(scaled)), 0.0, origin)
+        return Memory(_begin(xp, space, point, history, np.bool_(units is not None), units), 0.0, origin)
 
     def propose(
         self, xp: Vectors, space: Space, point: Point, memory: Memory, updates: Array
     ) -> tuple[Array, Memory]:
-        search = memory.leg.search
-        return space.nearest(xp, point.x + search.length * search.direction), memory
+        return memory.leg.search.trial(xp, space, point), memory
 
     def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Memory) -> Decision:
         leg, step = memory.leg, trial.x - point.x
@@ -79,8 +79,10 @@ def _runs_away(xp: Vectors, space: Space, point: Point, trial: Point) -> Array:
     )
 
 
-def _begin(xp: Vectors, space: Space, point: Point, history: Any, is_scaled: Array) -> Leg:
-    units = xp.where(is_scaled, abs(point.x), xp.zeros_like(point.x) + 1)
+def _begin(
+    xp: Vectors, space: Space, point: Point, history: Any, is_scaled: Array, units: Array = None
+) -> Leg:
+    units = xp.where(is_scaled, abs(point.x) if units is None else units, xp.zeros_like(point.x) + 1)
     g = units * space.free_gradient(xp, point)
     peak = xp.largest(g)  # Dividing by it keeps the squares in range.
     rate = FIRST_STEP / (peak * xp.norm(g / peak))
@@ -106,9 +108,7 @@ def _learn(
     xp: Vectors, space: Space, leg: Leg, point: Point, trial: Point, step: Array, origin: Origin
 ) -> Leg:
     """Takes in an accepted step, and picks the next direction."""
-    change = trial.g - point.g
-    if space.box is not None:  # Curvature across a bound is of no use to the free coordinates.
-        change = xp.where((step == 0) & space.blocks(trial.x, -trial.g), 0.0, change)
+    change = space.change_of_gradient(xp, point, trial)
     curvature = xp.dot(step, change)
     rate = curvature / xp.dot(change, leg.squared_units * change)
     is_convex = (rate > 0) & xp.isfinite(rate)
@@ -150,6 +150,12 @@ def sizes(xp: Vectors, x: Array, origin: Origin) -> Array:
     size = xp.maximum(abs(x), origin.size)
     largest = xp.largest(size)
     return xp.maximum(size, xp.where(largest > 0, 1e-4 * largest, 1.0))
+
+
+def reach(xp: Vectors, x: Array, origin: Origin) -> Array:
+    """The sizes, with the largest for a coordinate that has only been 0."""
+    size = sizes(xp, x, origin)
+    return xp.where((x == 0) & (origin.size == 0), xp.largest(size), size)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,6 +21,9 @@ class Search(NamedTuple):
     trials: Array = 0.0
     short_f: Array = math.inf
 
+    def trial(self, xp: Vectors, space: Space, point: Point) -> Array:
+        return space.nearest(xp, point.x + self.length * self.direction)
+
 
 def along(xp: Vectors, space: Space, point: Point, direction: Array) -> Search:
     if space.box is not None:

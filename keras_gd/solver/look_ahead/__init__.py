@@ -1,0 +1,39 @@
+"""The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
+
+`searches` looks for one, `faults` for reasons why finding none would prove nothing, and both use a `Scout`.
+"""
+
+import functools
+
+from keras_gd.problem import Problem
+from keras_gd.solver.look_ahead import faults, searches
+from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
+from keras_gd.solver.loop import Loop
+from keras_gd.solver.methods.base import Origin, Point
+from keras_gd.solver.methods.descent import LBFGS
+
+
+def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Look:
+    """Each test takes and returns a `Look`, and runs only for the starts where nothing was found yet."""
+    xp, differences, traced = loop.xp, problem.differences, problem.traced
+    if differences is not None and differences.sharpen(point.x.astype(loop.space.dtype), point.f):
+        point = loop.point(point.x)
+    tests = {
+        faults.noise: traced is None or traced.graph.is_random,
+        faults.wrong_gradient: traced is None and differences is None,
+        # L-BFGS ends by itself with just that.
+        searches.from_here: bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
+        searches.from_nearby: True,
+        searches.across: True,
+        searches.off_a_plateau: True,
+        searches.down_a_ramp: True,
+        searches.over_a_step: True,
+        faults.edge: True,
+        faults.wall: True,
+    }
+    scout = Scout(loop, problem.layout.size, 1.0 if differences is None else differences.cuts.min())
+    point = Point(*(xp.cast(part, "float64") for part in point))
+    look = Look(point, int(Finding.NOTHING))
+    for test in filter(tests.get, tests):
+        look = xp.when(look.finding == Finding.NOTHING, functools.partial(test, scout), look, point, origin)
+    return look

@@ -1,0 +1,60 @@
+"""What keeps a search from finding a lower point though there is one."""
+
+import numpy as np
+
+from keras_gd.solver.look_ahead.scout import CLEAR_GAIN, Finding, Look, Scout, clear_gain
+from keras_gd.solver.methods.base import Origin, Point
+from keras_gd.solver.methods.descent import sizes
+from keras_gd.support.arrays import Array
+
+
+def noise(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """If f differs from itself by a clear gain, no comparison can confirm a minimum."""
+    look, again = scout.probe(look, point.x)
+    least = clear_gain(scout.xp, scout.space, point, origin) + CLEAR_GAIN**2 * abs(origin.f - point.f)
+    return scout.found(look, abs(again.f - point.f) > least, Finding.NOISE)
+
+
+def wrong_gradient(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Over a short step, f changes by an amount between what the slopes at its two ends give."""
+    xp, eps = scout.xp, scout.space.eps
+    step = eps ** (1 / 3) * sizes(xp, point.x, origin) * scout.pattern
+    look, one = scout.probe(look, point.x + step)
+    look, other = scout.probe(look, point.x - step)
+    first, second = (xp.dot(end.g, one.x - other.x) for end in (one, other))
+    rounding = eps * (1e3 * abs(point.f) + abs(origin.f - point.f))
+    slack = abs(first - second) + 0.1 * abs(first + second) + rounding
+    return scout.found(look, abs(one.f - other.f - (first + second) / 2) > slack, Finding.WRONG_GRADIENT)
+
+
+def edge(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Where f or its gradient ends in NaN, each step downhill fails, though f may fall along the edge."""
+    xp, space = scout.xp, scout.space
+    size = sizes(xp, point.x, origin)
+    for way in np.sign(point.g), size * point.g, point.g / size:
+        x = point.x - space.eps**0.6 * size * way / xp.maximum(xp.largest(way), 1e-300)
+        if space.box is not None:  # An edge that the user has named is no fault.
+            x = xp.where(space.blocks(x, -point.g), point.x, x)
+        look, probe = scout.probe(look, x)
+        is_inside = xp.isfinite(probe.f) & xp.isfinite(xp.largest(probe.g))
+        look = scout.found(look, xp.no(is_inside), Finding.EDGE)
+    return look
+
+
+def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """An edge where f jumps up, as with `return 1e10` for an x that is not allowed."""
+    xp, space = scout.xp, scout.space
+    size = sizes(xp, point.x, origin)
+    way = size * space.free_gradient(xp, point)
+
+    def test(look: Look, point: Point, origin: Origin, step: Array) -> Look:
+        rises = []
+        for multiple in 1, 10, -1:
+            look, probe = scout.probe(look, point.x + multiple * step)
+            rises.append(probe.f - point.f)
+        near, far, behind = rises
+        is_high = near > xp.maximum(1e-3 * (abs(point.f) + abs(origin.f - point.f)), 10 * behind)
+        return scout.found(look, is_high & (far < 2 * near), Finding.EDGE)
+
+    step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)
+    return xp.when(xp.largest(way) > clear_gain(xp, space, point, origin), test, look, point, origin, step)

@@ -1,0 +1,117 @@
+"""Goes to points near a stop, and weighs what it finds there."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_gd import stop
+from keras_gd.solver.arrays import Vectors
+from keras_gd.solver.drivers.base import Driver
+from keras_gd.solver.loop import Loop
+from keras_gd.solver.methods.base import Method, Origin, Point, Space
+from keras_gd.solver.methods.descent import sizes
+from keras_gd.support.arrays import Array
+
+CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
+
+
+class Finding(enum.IntEnum):
+    UNTESTED = 0
+    NOTHING = enum.auto()
+    LOWER = enum.auto()
+    LOWER_OFF_THE_GRADIENT = enum.auto()  # A saddle, a maximum or a plateau.
+    EDGE = enum.auto()
+    WRONG_GRADIENT = enum.auto()
+    NOISE = enum.auto()
+    FLAT = enum.auto()  # f never changed, and does not nearby.
+
+
+class Look(NamedTuple):
+    """`seen` is the point that decided the finding or, if nothing was found, the lowest."""
+
+    seen: Point
+    finding: Array = 0
+    evaluations: Array = 0.0
+    unfelt: Array = 0  # How many coordinates never moved, and have no slope here or nearby.
+
+
+def scale_of_f(xp: Vectors, point: Point, origin: Origin) -> Array:
+    """Neither a large constant in f nor a start far uphill must hide a gain."""
+    return xp.minimum(abs(point.f), abs(origin.f - point.f))
+
+
+def clear_gain(xp: Vectors, space: Space, point: Point, origin: Origin) -> Array:
+    return CLEAR_GAIN * scale_of_f(xp, point, origin) + 100 * space.eps * abs(point.f)
+
+
+def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Array:
+    return xp.largest((other.x - point.x) / sizes(xp, point.x, origin))
+
+
+class Scout:
+    """`cut` is the share of a coordinate's size that f's narrowest known feature has."""
+
+    def __init__(self, loop: Loop, size: int, cut: float) -> None:
+        self._loop, self.xp, self.space, self.size = loop, loop.xp, loop.space, size
+        self._clear_move = CLEAR_MOVE * cut
+        random = np.random.default_rng(0)
+        self.pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
+
+    def found(self, look: Look, condition: Array, finding: Finding) -> Look:
+        return look._replace(finding=self.xp.where(condition, int(finding), look.finding))
+
+    def probe(self, look: Look, x: Array) -> tuple[Look, Point]:
+        probe = self._loop.point(self.space.nearest(self.xp, x))
+        return look._replace(evaluations=look.evaluations + 1), probe
+
+    def weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:
+        """With the finding, if `other` is clearly lower and clearly elsewhere."""
+
+        def weigh(look: Look, point: Point, origin: Origin, other: Point) -> Look:
+            gain, clear_move = point.f - other.f, self._clear_move
+            # Far from 0, a move can be tiny beside x and still gain a fair share of what the whole run did.
+            rivals_run = gain > 0.01 * abs(origin.f - point.f)
+            least_move = xp.where(rivals_run, min(clear_move, 10 * self.space.eps**0.5), clear_move)
+            is_found = gain > clear_gain(xp, self.space, point, origin)
+            is_found = is_found & (relative_move(xp, point, other, origin) > least_move)
+            seen = xp.when(is_found | (other.f < look.seen.f), lambda _, new: new, look.seen, other)
+            return self.found(look._replace(seen=seen), is_found, finding)
+
+        xp = self.xp
+        return xp.when(
+            (other.f < point.f) & (look.finding == Finding.NOTHING), weigh, look, point, origin, other
+        )
+
+    def descent(
+        self, look: Look, start: Point, origin: Origin, method: Method, memory: Any, steps: int
+    ) -> tuple[Look, Point]:
+        """The lowest point of a run by a method, which begins with this memory."""
+        driver = Driver(dataclasses.replace(self._loop, method=method, rule=stop.max_iterations(steps)))
+        course = driver.finish(driver.begin(start, origin, memory))
+        if driver.is_interrupted:
+            raise KeyboardInterrupt
+        return look._replace(evaluations=look.evaluations + course.evaluations - 1), course.best
+
+    def walked(
+        self, look: Look, point: Point, origin: Origin, step: Array, multiples: Array, finding: Finding
+    ) -> Look:
+        """Probes ever longer multiples of a step, until f rises."""
+        xp = self.xp
+
+        def stride(
+            state: tuple[Look, Array], point: Point, origin: Origin, step: Array
+        ) -> tuple[Look, Array]:
+            look, probe = self.probe(state[0], point.x + step)
+            look = self.weighed(look, point, origin, probe, finding)
+            has_not_risen = probe.f <= point.f + 4 * self.space.eps * abs(point.f)
+            is_downhill = finding is Finding.LOWER_OFF_THE_GRADIENT or xp.dot(probe.g, step) < 0
+            return look, has_not_risen & is_downhill & (look.finding == Finding.NOTHING)
+
+        goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
+        for multiple in multiples:
+            if not np.count_nonzero(goes_on):
+                break
+            look, goes_on = xp.when(goes_on, stride, (look, goes_on), point, origin, multiple * step)
+        return look

@@ -1,0 +1,123 @@
+"""Ways to a lower point. Each suits one kind of place where a run can stop too soon."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
+from keras_gd.solver.methods.base import Origin, Point
+from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
+from keras_gd.solver.methods.descent import LBFGS, reach, sizes
+from keras_gd.support.arrays import Array
+
+STEPS = 60
+NUDGE = 1e-4
+BALANCINGS = 5
+NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
+RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
+LEVEL_GROUPS = 8
+
+
+def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """In each coordinate's own units, where the run that it tests most likely did not work."""
+    look, best = _descent(scout, look, point, origin, abs(point.x))
+    return scout.weighed(look, point, origin, best, Finding.LOWER)
+
+
+def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """No gradient leads away from a saddle, but one does from beside it."""
+    xp = scout.xp
+    nudge = NUDGE * reach(xp, point.x, origin)
+    look, one = scout.probe(look, point.x + nudge * scout.pattern)
+    look, other = scout.probe(look, point.x - nudge * scout.pattern)
+    is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
+    start = xp.when(is_other, lambda _, new: new, one, other)
+    look, units = _units_of_curvature(scout, look, point, origin, nudge)
+    look, best = _descent(scout, look, start, origin, units)
+    return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+
+
+def _descent(scout: Scout, look: Look, start: Point, origin: Origin, units: Array) -> tuple[Look, Point]:
+    method = LBFGS(50 if scout.size <= 10_000 else 5)
+    memory = method.start(scout.xp, scout.space, start, origin, units)
+    return scout.descent(look, start, origin, method, memory, STEPS)
+
+
+def _units_of_curvature(
+    scout: Scout, look: Look, point: Point, origin: Origin, units: Array
+) -> tuple[Look, Array]:
+    """Those in which f curves alike in all coordinates, by Ruiz's iteration on products with the Hessian.
+    Size is no guide to a coordinate that has hardly left 0, such as the intercept of a fit to dates."""
+    target = 0.01 * scale_of_f(scout.xp, point, origin)
+    for signs in np.random.default_rng(0).choice([-1, 1], (BALANCINGS, scout.size)):
+        look, probe = scout.probe(look, point.x + units * signs * scout.pattern)
+        ratio = target / abs(units * (probe.g - point.g))
+        factor = np.where(np.isfinite(ratio) & (ratio > 0), np.sqrt(ratio), 1.0)
+        units = units * np.where(np.isfinite(probe.f), factor.clip(1e-4, 1e4), 0.1)
+    return look, 10 * units
+
+
+def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Trusts only values of f. They also show whether f is flat here, or has a kink."""
+    xp, box = scout.xp, scout.space.box
+    step = 4 * CLEAR_MOVE * sizes(xp, point.x, origin) * scout.pattern
+    is_flat = (point.f == origin.f) & (box is None or np.any(box.lower < box.upper))
+    bend = defect = 0.0
+    for x in point.x + step, point.x - step:
+        look, probe = scout.probe(look, x)
+        look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
+        is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
+        # The trapezoid rule is exact for a parabola, and its next error cancels between the two sides.
+        move = probe.x - point.x
+        bend = bend + xp.dot(probe.g - point.g, move)
+        defect = defect + probe.f - point.f - xp.dot(probe.g + point.g, move) / 2
+    look = scout.found(look, is_flat, Finding.FLAT)
+    is_kink = abs(defect) > 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f)
+    is_kink = is_kink & (look.finding == Finding.NOTHING) & (scout.size <= MOST_NUMBERS)
+    return xp.when(is_kink, functools.partial(_along_a_kink, scout), look, point, origin, probe)
+
+
+def _along_a_kink(scout: Scout, look: Look, point: Point, origin: Origin, beside: Point) -> Look:
+    look, best = scout.descent(look, beside, origin, BFGS(), None, STEPS + 30 * scout.size)
+    return scout.weighed(look, point, origin, best, Finding.LOWER)
+
+
+def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A coordinate that f does not feel has often run far into the tail of an exponential."""
+    xp = scout.xp
+    look, probe = scout.probe(look, point.x * (1 + 0.01 * scout.pattern))
+    slopes = xp.maximum(abs(point.g), abs(probe.g))
+    is_numb = slopes * abs(point.x) <= NUMB * scale_of_f(xp, point, origin)
+    is_numb = is_numb & (abs(point.x) > CLEAR_MOVE * sizes(xp, point.x, origin))
+
+    def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
+        for share in 0.5, 0.25, 0.1, 0.03, 0.01, 0.001, 0.0:
+            look, probe = scout.probe(look, xp.where(is_numb, share * point.x, point.x))
+            look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
+        return look
+
+    return xp.when(xp.largest(is_numb), shrink, look, point, origin, is_numb)
+
+
+def down_a_ramp(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A coordinate whose slope stays the same nearby may be far smaller than it has to become."""
+    xp = scout.xp
+    size, g = sizes(xp, point.x, origin), scout.space.free_gradient(xp, point)
+    look, probe = scout.probe(look, point.x + 0.01 * xp.maximum(abs(point.x), origin.size) * scout.pattern)
+    way = xp.where(abs(probe.g - g) < 0.5 * abs(g), -g, 0.0)
+    return scout.walked(look, point, origin, way / xp.largest(way / size), RAMP_STEPS, Finding.LOWER)
+
+
+def over_a_step(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Where f rounds, a slope of 0 says nothing: the level stretch may end in a step down."""
+    xp = scout.xp
+    way = reach(xp, point.x, origin) * scout.pattern
+    look, probe = scout.probe(look, point.x + 0.01 * way)
+    is_level = (point.g == 0) | (probe.g == 0)
+    look = look._replace(unfelt=xp.sum((point.g == 0) & (probe.g == 0) & (abs(point.x) == origin.size)))
+    groups = xp.where(is_level, np.cumsum(is_level, -1) % LEVEL_GROUPS, -1)
+    for group, side in itertools.product(np.unique(groups[is_level]), (1, -1)):
+        step = xp.where(groups == group, side * way, 0.0)
+        look = scout.walked(look, point, origin, step, LEVEL_STEPS, Finding.LOWER_OFF_THE_GRADIENT)
+    return look

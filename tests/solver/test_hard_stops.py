@@ -1,0 +1,111 @@
+"""Places where each step downhill fails, though the minimum is elsewhere."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import tensorflow as tf
+
+from keras_gd import LineSearchGD, Subgradient, minimize, minimize_many
+
+ROUNDED = {
+    "the value, to an integer": lambda x: int(np.sum((x - 2) ** 2)),
+    "the value, to 5 digits": lambda x: round(np.sum((x - 2) ** 2), 5),
+    "one coordinate": lambda x: (round(x[0]) - 2) ** 2 + (x[1] - 2) ** 2,
+    "all coordinates": lambda x: np.sum((np.floor(x) - 2) ** 2),
+}
+
+
+@pytest.mark.parametrize("kind", ROUNDED)
+@pytest.mark.parametrize("gradient", ["central", "forward"])
+def test_a_step_of_a_staircase_is_no_success(kind, gradient):
+    for start in [9.1, 0.3], *np.random.default_rng(0).normal(0, 6, (15, 2)):
+        result = minimize(ROUNDED[kind], start, gradient=gradient)
+        assert result.status == "stalled" or result.fun < 1e-3
+
+
+def test_the_default_method_walks_down_a_coordinate_that_is_rounded():
+    def f(x):
+        return (tf.floor(x[0]) - 2) ** 2 + (x[1] - 2) ** 2
+
+    results = [minimize(f, [9.1, 0.3]), *minimize_many(f, [[9.1, 0.3], [2.5, 0], [-3.5, 7]]).results]
+    assert all(result.success and result.fun < 1e-12 for result in results)
+
+
+def test_a_level_floor_is_a_success():
+    result = minimize(lambda x: np.sum(np.maximum(abs(x) - 1, 0) ** 2), [5, -4, 0.5], gradient="central")
+    assert result.success and result.fun < 1e-12
+
+
+DATES = {"years": (1985, 1, "float32"), "Julian": (2459000, 1, "float64"), "Unix": (1.7e9, 3600, "float64")}
+
+
+@pytest.mark.parametrize("kind", DATES)
+@pytest.mark.parametrize("gradient", ["autodiff", "central", "forward"])
+def test_a_line_through_dates(kind, gradient):
+    first, spacing, dtype = DATES[kind]
+    t = (first + spacing * np.arange(40.0)).astype(dtype)
+    y = (5 + 0.06 * np.arange(40) + np.random.default_rng(0).normal(0, 0.1, 40)).astype(dtype)
+    total = tf.reduce_sum if gradient == "autodiff" else np.sum
+    result = minimize(lambda p: total((p[0] * t + p[1] - y) ** 2), np.zeros(2, dtype), gradient=gradient)
+    (least,) = np.polyfit(np.arange(40), y.astype("float64"), 1, full=True)[1]
+    assert result.success and result.fun == pytest.approx(least, rel=2e-3 if dtype == "float32" else 1e-6)
+
+
+def minimax(seed, size):
+    """A fit of the largest error, and its least value by linear programming."""
+    rng = np.random.default_rng(seed)
+    a, ones = rng.normal(size=(3 * size, size)), np.ones((3 * size, 1))
+    b = a @ rng.normal(size=size) + rng.standard_t(2, 3 * size)
+    table = np.block([[a, -ones], [-a, -ones]])
+    least = scipy.optimize.linprog(np.eye(size + 1)[-1], table, np.r_[b, -b], bounds=(None, None)).fun
+    return lambda w: tf.reduce_max(abs(tf.linalg.matvec(a, w) - b)), least
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_default_method_follows_kinks(seed):
+    f, least = minimax(seed, 10)
+    for result in minimize(f, np.zeros(10)), *minimize_many(f, np.eye(2, 10)).results:
+        assert result.success and result.fun == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", [Subgradient(), LineSearchGD()])
+def test_other_methods_own_up_to_being_jammed_in_them(optimizer):
+    f, least = minimax(0, 20)
+    result = minimize(f, np.zeros(20), optimizer)
+    assert result.fun > 1.001 * least
+    assert result.status == "stalled" and "`LBFGS`" in result.message
+
+
+def test_a_start_on_a_kink():
+    result = minimize(
+        lambda p: 10 * abs(p[0] - p[1]) + 0.01 * (p[0] + p[1] - 4) ** 2, [0, 0], gradient="forward"
+    )
+    assert result.fun < 1e-4
+
+
+@pytest.mark.parametrize("penalty", [1e3, 1e10])
+@pytest.mark.parametrize("gradient", ["autodiff", "central", "forward"])
+def test_a_wall_of_penalty_is_an_edge(penalty, gradient):
+    def f(p, limit):
+        return 0 * p[0] + penalty if p[0] + p[1] > limit else (p[0] - 2) ** 2 + (p[1] - 1) ** 2
+
+    result = minimize(f, [0, 0], args=1, gradient=gradient)
+    assert result.status == "stalled" and result.fun > 2.01
+    assert minimize(f, [0, 0], args=3.01, gradient=gradient).success
+
+
+@pytest.mark.parametrize("distance", [1, 1000])
+@pytest.mark.parametrize("gradient", ["central", "forward"])
+def test_a_narrow_valley_far_from_zero(distance, gradient):
+    offsets = np.random.default_rng(0).normal(0, 0.3, 100)
+
+    def f(p, centre=0):
+        return np.sum(np.log1p(((centre + offsets - p) / 0.3) ** 2))
+
+    result = minimize(f, 2459000 + distance, args=2459000, gradient=gradient)
+    assert result.success and result.fun == pytest.approx(scipy.optimize.minimize_scalar(f).fun, rel=1e-6)
+
+
+def test_only_a_coordinate_that_f_ignores_is_said_not_to_have_moved():
+    assert "never moved" not in minimize(lambda x: tf.reduce_sum((x - [1.0, 3.0]) ** 2), [-1, 0]).message
+    assert "1 of the 2 numbers of x never moved" in minimize(lambda x: (x[0] - 3) ** 2, [1, 1]).message
