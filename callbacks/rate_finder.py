@@ -18,6 +18,7 @@ from keras_gd.support import keras_internals as internals
 
 SMOOTHING = 9  # Updates.
 BLOW_UP = 4  # Times the first loss.
+NOISE_MARGIN = 4  # Standard errors, by which the loss must fall.
 SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
 
 
@@ -39,12 +40,18 @@ class RateCurve:
         """A tenth of the rate at which the loss was lowest; of the first such rate, if it stays as low."""
         smoothed = self.smoothed
         lowest, start = smoothed.min(), np.median(smoothed[: 2 * SMOOTHING])
-        if not lowest < start - 1e-3 * abs(start):
+        if not lowest < start - max(1e-3 * abs(start), NOISE_MARGIN * self._noise(int(smoothed.argmin()))):
             raise ValueError(
-                f"The loss did not fall at any rate from {self.rates[0]:.3g} to {self.rates[-1]:.3g}. "
-                "Check the data and the loss, or widen the sweep with `lowest` and `highest`."
+                f"The loss did not fall beyond its noise at any rate from {self.rates[0]:.3g} to "
+                f"{self.rates[-1]:.3g}. Check the data and the loss, raise `batch_size`, or widen the sweep "
+                "with `lowest` and `highest`."
             )
         return float(self.rates[np.argmax(smoothed <= lowest + 0.01 * (start - lowest))]) / SAFETY
+
+    def _noise(self, end: int) -> float:
+        """The standard error of a smoothed loss, from the differences between the losses up to `end`."""
+        losses = self.losses[max(0, end - 2 * SMOOTHING) : max(end, SMOOTHING) + 1]
+        return float(np.std(np.diff(losses))) / math.sqrt(2 * SMOOTHING)
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the loss against the rate, and returns the Matplotlib axes."""

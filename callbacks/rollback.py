@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_gd.backends.snapshot import Snapshot
+from keras_gd.backends.snapshot import Snapshot, size_of
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.rate import checked_factor
@@ -16,6 +16,7 @@ from keras_gd.support import keras_internals as internals
 MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
 LEAST_SAMPLES = 16  # Smaller batches are judged together.
+LEAP = 2  # Weights that grow so many times in an epoch are tried on the first batch.
 LONGEST_WINDOW = 200  # Steps between copies, in a long epoch.
 
 
@@ -67,6 +68,7 @@ class Rollback(Listener):
     def before_first_step(self) -> None:
         self.session.build()
         self._good = self._snapshot()
+        self._size, self._weighed_at = size_of(self.session.weights(trainable=True)), 0
 
     def hear(self, row: Row) -> None:
         if row.loss is None:
@@ -81,9 +83,7 @@ class Rollback(Listener):
     def _judge(self, loss: float) -> None:
         if math.isnan(self._first) and math.isfinite(loss):
             self._first = self._level = self._good_loss = loss
-        allowance = max((MANY_TIMES - 1) * abs(self._level), LOST_GAIN * (self._first - self._level))
-        ceiling = self._level + allowance
-        if not (math.isfinite(loss) and (loss <= ceiling or self._is_outlier(loss))):
+        if not (math.isfinite(loss) and (loss <= self._ceiling(self._level) or self._is_outlier(loss))):
             self._roll_back(f"The loss reached {loss:.4g}")
             return
         # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
@@ -91,6 +91,23 @@ class Rollback(Listener):
             self._good, self._good_loss = self._candidate, loss
         self._candidate = None
         self._window.append(loss)
+
+    def _ceiling(self, level: float) -> float:
+        return level + max((MANY_TIMES - 1) * abs(level), LOST_GAIN * (self._first - level))
+
+    def _judge_last_update(self) -> None:
+        """No loss follows an epoch's last update before its weights are validated and saved."""
+        session = self.session
+        if session.failure or session.steps in (self._weighed_at, self._restored_at):
+            return
+        size, self._weighed_at = size_of(session.weights(trainable=True)), session.steps
+        loss = sample.first_loss(session) if LEAP * self._size < size < math.inf else None
+        if math.isfinite(self._size) and not math.isfinite(size):
+            self._roll_back("The weights were not finite")
+        elif loss is not None and (math.isnan(loss) or loss > self._ceiling(max(self._first, self._level))):
+            self._roll_back(f"The loss on the first batch reached {loss:.4g}")
+        else:
+            self._size = size
 
     def _is_outlier(self, loss: float) -> bool:
         """No cut of the rate helps against a batch whose loss is high at any weights."""
@@ -105,10 +122,13 @@ class Rollback(Listener):
     def end_execution(self) -> None:
         if self.session.failure:
             self._restore()  # The rest of the execution has run since.
+        elif self.session.ends_epoch:
+            self._judge_last_update()
         elif len(self._window) >= LONGEST_WINDOW:
             self._close_window()
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
+        self._judge_last_update()
         if self._restored_at == self.session.steps and "loss" in logs:
             logs["loss"] = self._good_loss  # No step has run since.
         if self._window:
@@ -123,9 +143,6 @@ class Rollback(Listener):
     def end(self) -> None:
         if self.session.failure:
             self._restore()  # Keras may have put the moving averages in since.
-        elif self._good and not math.isfinite(Snapshot(self.session.weights(trainable=True)).norm()):
-            self._restore()
-            self._report("The last update left weights that are not finite. Back at the last good state.")
         self._good = self._candidate = None
 
     def _roll_back(self, event: str) -> None:

@@ -35,6 +35,9 @@ class Schedule(Listener):
 
     def __init__(self, schedule: str | Callable[[Any], Any], warmup: float = 0, every: int | str = 1) -> None:
         super().__init__()
+        if callable(schedule) and not arguments.takes(schedule, 1):
+            requirement = "a function of one number, the updates or epochs so far, that returns the rate"
+            raise ValueError(arguments.complaint("schedule", requirement, schedule))
         self.schedule = schedule if callable(schedule) else arguments.choice("schedule", schedule, SHAPES)
         self.warmup, self.every = checked_warmup(warmup), checked_every(every)
 

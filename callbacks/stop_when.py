@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.stopping.best_weights import BestWeights
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
@@ -156,18 +157,24 @@ class StopWhen(RuleCallback):
         if session.failure:
             self._ending = Status.DIVERGED, session.failure
         ending = self._ending or self._suspicion or self._other_ending()
-        self.status, self.message = ending
-        if session.steps:
-            trend = session.trend if session.trend.count or not self.reads_value else self._values
-            self.status, self.message = verdict.judge(
-                *ending, trend, self._progress.fell_unseen, self._progress.first_losses
-            )
+        self.status, self.message = self._judged(ending) if session.steps else ending
         if self._best:
             self._best.restore()
             self._best = None
         if self._ending:
             unit = "epochs" if self.every == "epoch" else "updates"
             self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
+
+    def _judged(self, ending: tuple[Status, str]) -> tuple[Status, str]:
+        session, progress = self.session, self._progress
+        trend = session.trend if session.trend.count or not self.reads_value else self._values
+        status, message = verdict.judge(*ending, trend, progress.fell_unseen, progress.first_losses)
+        if status is not Status.DIVERGED and (spoilt := verdict.spoilt(session.weights(trainable=True))):
+            return spoilt
+        if status is Status.CONVERGED and sample.ignores_input(session):
+            advice = "Its units may have died: try a smaller learning rate, and look with `GradientNorms`."
+            return Status.STALLED, f"{ending[1]}, but the model gives one output for all inputs. {advice}"
+        return status, message
 
     def _other_ending(self) -> tuple[Status, str]:
         if self.session.model.stop_training:

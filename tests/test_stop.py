@@ -109,3 +109,12 @@ def test_rules_are_immutable_values():
 def test_bad_input(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_a_watch_sees_weights_that_the_last_update_spoilt():
+    w = keras.Variable([1.0])
+    watch = stop.Watch(stop.absolute_f(0.1), [w])
+    assert not any(map(watch.done, [9, 1]))
+    w.assign([math.nan])
+    assert watch.done(1)
+    assert watch.status == "diverged"

@@ -24,7 +24,7 @@ class Listener(keras.callbacks.Callback):
         self.session.begin_epoch(epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self.session.arm()
+        self.session.arm(batch)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.session.deliver()

@@ -27,6 +27,11 @@ def right_and_wrong(session: Session) -> tuple[float, float] | None:
     return _tried(session, _right_and_wrong)
 
 
+def ignores_input(session: Session) -> bool:
+    """Whether samples whose targets differ get one output, and would not with other weights."""
+    return bool(_tried(session, _ignores_input))
+
+
 def _tried(session: Session, test: Callable[[keras.Model, list[Any]], Finding]) -> Finding | None:
     """Leaves the model as it was. None if its loss cannot be computed outside its `train_step`."""
     if not session.has_stock_step or not session.sample or session.sample[0] is None:
@@ -35,7 +40,7 @@ def _tried(session: Session, test: Callable[[keras.Model, list[Any]], Finding]) 
     model = session.model
     state = Snapshot(model.variables + model.metrics_variables)
     try:
-        return test(model, list(map(keras.utils.unpack_x_y_sample_weight, session.sample)))
+        return test(model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, session.sample))))
     except Exception:  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
         return None
     finally:
@@ -47,12 +52,31 @@ def _loss(model: keras.Model, x: Any, y: Any, predictions: Any, weights: Any) ->
     return float(keras.ops.convert_to_numpy(value))
 
 
+def _alike(batches: list[Any]) -> list[Any]:
+    """The batches that can be joined with the first."""
+    return [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
+
+
+def _predictions(model: keras.Model, batches: list[Any]) -> Any:
+    return _joined([model(batch[0], training=False) for batch in batches])
+
+
+def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
+    y = _joined(batches)[1]
+    if y is None or _are_constant(y) or not _are_constant(_predictions(model, batches)):
+        return False
+    random = np.random.default_rng(0)
+    for weight in model.trainable_weights:  # Positive biases keep the units alive.
+        shape = tuple(weight.shape)
+        weight.assign(random.normal(0, np.prod(shape[:-1]) ** -0.5, shape) if shape[1:] else np.ones(shape))
+    return not _are_constant(_predictions(model, batches))
+
+
 def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, float] | None:
-    batches = [batch for batch in batches if _shapes(batch) == _shapes(batches[0])]
     x, y, weights = _joined(batches)
     if y is None or _are_constant(y):
         return None
-    predictions = _joined([model(batch[0], training=False) for batch in batches])
+    predictions = _predictions(model, batches)
 
     def loss(shift: int) -> float:
         targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)

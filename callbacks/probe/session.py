@@ -1,5 +1,6 @@
 """One `fit`, as all our callbacks in it see it."""
 
+import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ class Session:
         self.sample: list[Any] = []
         self.failure: str | None = None
         self.is_guarded = self._has_stale_metrics = False
-        self.steps = self._rollbacks = 0
+        self.steps = self._rollbacks = self._batch = 0
         self.epoch = self.first_epoch = -1
         self._history = getattr(model, "history", None)
         self._unheard: list[Output] = []
@@ -102,8 +103,14 @@ class Session:
             self.epoch, self.first_epoch = epoch, self.first_epoch if self.steps else epoch
             self.count.read_anew()  # Another callback may have loaded a checkpoint.
 
-    def arm(self) -> None:
+    @property
+    def ends_epoch(self) -> bool:
+        """Whether this execution is known to be the last of its epoch."""
+        return self._batch + self.model.steps_per_execution >= (self.params.get("steps") or math.inf)
+
+    def arm(self, batch: int) -> None:
         """Stands in for `train_function` for one call, so that no exception can leave the model changed."""
+        self._batch = batch
         attributes = vars(self.model)
         own = attributes["train_function"]
         if getattr(own, "session", None) is self:
@@ -187,7 +194,8 @@ class Session:
                 row, rollbacks = self.count.row(*decoded), self._rollbacks
                 if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
                     raise ValueError(
-                        "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use."
+                        "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use. "
+                        "Pass one of its optimizers to `compile`, or give each its own `NamedSchedule`."
                     )
                 for listener in self.listeners:
                     listener.hear(row)

@@ -10,7 +10,12 @@ from keras_gd.support.interrupts import uninterrupted
 
 def total_norm(arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> float:
     """The Euclidean norm over all the arrays, or their distance from `origins`."""
-    return math.hypot(*backend.numbers(backend.eager_norms(arrays, origins)))
+    return math.hypot(*backend.numbers(backend.eager_norms(arrays, origins))) if arrays else 0.0
+
+
+def size_of(variables: Sequence[Variable]) -> float:
+    """The Euclidean norm over all the variables."""
+    return total_norm([backend.read(backend.cell(variable)) for variable in variables])
 
 
 class Snapshot:

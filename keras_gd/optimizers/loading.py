@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Variable
 
 
 @dataclasses.dataclass
@@ -14,7 +15,7 @@ class _Waiting:
     """A plain object, because Keras and TensorFlow wrap and walk an optimizer's containers."""
 
     loaded: tuple[np.ndarray, ...]
-    replaced: tuple[np.ndarray, ...]  # Of the variables that exist before `build`.
+    replaced: list[np.ndarray]  # Of the variables that exist before `build`.
 
 
 class PatientOptimizer(internals.OpenOptimizer):
@@ -34,19 +35,27 @@ class PatientOptimizer(internals.OpenOptimizer):
             super().load_own_variables(store)
             return
         loaded = tuple(np.array(store[str(index)]) for index in range(count))
-        self._waiting = _Waiting(loaded, tuple(variable.numpy() for variable in self.variables))
+        self._waiting = _Waiting(loaded, [variable.numpy() for variable in self.variables])
         for variable, value in zip(self.variables, loaded, strict=False):
             variable.assign(value)
+
+    def outlast_loading(self, variable: Variable) -> None:
+        """Its value of now stays, even if the loaded state turns out to be for other variables."""
+        if self._waiting:
+            self._waiting.replaced[list(map(id, self.variables)).index(id(variable))] = variable.numpy()
 
     def finish_loading(self) -> None:
         """Once all the variables exist."""
         if self._waiting is None:
             return
-        values, replaced, self._waiting = self._waiting.loaded, self._waiting.replaced, None
-        start = len(replaced)  # These are in place, and may have been set since.
-        if [value.shape for value in values] != [tuple(variable.shape) for variable in self.variables]:
-            message = f"The state loaded into {self.name!r} is for other variables, so it is not used."
-            warnings.warn(message, stacklevel=2)
-            start, values = 0, replaced
-        for variable, value in zip(self.variables[start:], values[start:], strict=False):
-            variable.assign(value)
+        loaded, replaced, self._waiting = self._waiting.loaded, self._waiting.replaced, None
+        if [value.shape for value in loaded] == [tuple(variable.shape) for variable in self.variables]:
+            start = len(replaced)  # These are in place, and may have been set since.
+            for variable, value in zip(self.variables[start:], loaded[start:], strict=True):
+                variable.assign(value)
+            return
+        message = f"The state loaded into {self.name!r} is for other variables, so it is not used."
+        warnings.warn(message, stacklevel=2)
+        for variable, value, before in zip(self.variables, loaded, replaced, strict=False):
+            if variable.numpy() == value:
+                variable.assign(before)

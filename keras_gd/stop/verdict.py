@@ -3,11 +3,13 @@
 import collections
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from keras_gd.backends.snapshot import size_of
 from keras_gd.status import Status
+from keras_gd.support.arrays import Variable
 
 REAL_FALL = 0.05  # Of the first loss.
 FAR_RISE = 2.0  # Of the first loss.
@@ -83,6 +85,12 @@ def not_finite(name: str, value: float, is_validation: bool = False) -> tuple[St
         Status.DIVERGED,
         f"{name} is {value}. Try a smaller learning rate or clipping, and check the {data} for NaN.",
     )
+
+
+def spoilt(variables: Sequence[Variable]) -> tuple[Status, str] | None:
+    """The ending of a run whose last update, which no loss has tested, left a NaN or an infinity."""
+    size = size_of(variables)
+    return None if math.isfinite(size) else not_finite("After the last update, the norm of the weights", size)
 
 
 def judge(

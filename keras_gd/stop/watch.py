@@ -61,6 +61,8 @@ class Watch:
         if reasons or not math.isfinite(f):
             ending = Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED
             self.status, self.message = verdict.judge(ending, join(reasons), self._trend)
+            if self.status is not Status.DIVERGED and (spoilt := verdict.spoilt(self._variables)):
+                self.status, self.message = spoilt
         return self.status is not None
 
     def _gradient_norm(self, gradients: Sequence[Any] | None) -> float:

@@ -132,3 +132,8 @@ def test_bad_arguments():
         fit_ones(slope(GD()), Schedule("cosine"), Schedule("linear"))
     with pytest.raises(ValueError, match="at most the run's length"):
         fit_ones(slope(keras.optimizers.Adam()), Schedule("cosine", warmup=2))
+
+
+def test_a_function_for_keras_scheduler_is_refused():
+    with pytest.raises(ValueError, match="a function of one number"):
+        Schedule(lambda epoch, rate: rate / 2)

@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, AdaptiveGD, find_learning_rate
 from keras_gd.callbacks import rate_finder
+from keras_gd.callbacks.rate_finder import RateCurve
 from tests.models import parabola
 
 X = np.random.default_rng(0).normal(size=(640, 3)).astype("float32")
@@ -75,3 +78,13 @@ def test_bad_input():
         find_learning_rate(parabola(GD()), X[:, :1], X[:, :1], highest=1e-9)
     with pytest.raises(ValueError, match="did not fall"):
         _ = find_learning_rate(parabola(GD()), X[:, :1], X[:, :1], updates=20).suggestion
+
+
+def test_noise_is_seldom_taken_for_a_fall_and_hides_no_clear_one():
+    rates, suggestions = np.geomspace(1e-7, 10, 150), []
+    dip = 1 - 0.6 * np.exp(-(np.log(rates / 0.1) ** 2) / 8)
+    for noise in np.random.default_rng(0).normal(1, 0.2, size=(100, 150)):
+        assert 1e-3 < RateCurve(rates, noise * dip).suggestion < 0.1
+        with contextlib.suppress(ValueError):
+            suggestions.append(RateCurve(rates, noise).suggestion)
+    assert len(suggestions) < 20

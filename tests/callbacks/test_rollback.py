@@ -48,7 +48,7 @@ def test_when_retries_run_out_the_model_is_at_its_last_good_state(per_execution)
 
 
 def test_stop_when_leaves_a_blow_up_to_rollback():
-    (model, x, y), done = regression(GD(50.0)), StopWhen(stop.no_improvement(0.1, steps=5))
+    (model, x, y), done = regression(GD(100.0)), StopWhen(stop.no_improvement(0.1, steps=5))
     model.fit(
         x, y, epochs=99, validation_split=0.25, batch_size=16, callbacks=[done, Rollback(0.1, 5)], verbose=0
     )
@@ -105,3 +105,26 @@ def test_a_rollback_at_the_last_step_is_no_divergence(order):
     done = StopWhen()
     fit_rows(parabola(GD(0.1)), [1, np.nan], *[done, Rollback()][::order])
     assert done.status == "exhausted"
+
+
+@pytest.mark.parametrize("rate", [1e4, 1e38])
+@pytest.mark.parametrize("per_execution", [1, 2])
+def test_a_blow_up_by_an_epochs_last_update_reaches_no_checkpoint(rate, per_execution):
+    model, guard, saved = parabola(GD(), 8.0, steps_per_execution=per_execution), Rollback(), []
+    saver = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: saved.append(weight(model)))
+    schedule = Schedule(lambda t: rate if t == 31 else 0.01)
+    fit_ones(model, saver, schedule, guard, batches=16, epochs=2)
+    assert_allclose(saved, [8 * 0.98**16] * 2, rtol=1e-5)
+    assert guard.rollbacks == 1
+
+
+def test_the_last_update_is_judged_where_the_data_does_not_know_its_length():
+    model, batch = parabola(GD(1e4)), (np.ones((16, 1), "float32"), np.zeros((16, 1), "float32"))
+    model.fit((batch for _ in range(1)), callbacks=[Rollback()], shuffle=False, verbose=0)
+    assert weight(model) == 1
+
+
+def test_weights_that_grow_fast_towards_a_minimum_are_no_blow_up():
+    model, guard = parabola(GD(0.25), start=0.001), Rollback()
+    model.fit(np.ones((16, 1)), np.full((16, 1), 1000.0), epochs=3, callbacks=[guard], verbose=0)
+    assert guard.messages == []

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from keras_gd import GD, Momentum, stop
-from keras_gd.callbacks import StopWhen
+from keras_gd.callbacks import Schedule, StopWhen
 from tests.models import fit_losses, fit_ones, fit_rows, iterations, parabola, regression, slope, weight
 
 
@@ -183,3 +183,33 @@ def test_a_resumed_run_counts_all_its_epochs():
     fit_ones(parabola(GD(0.1)), done, epochs=5, initial_epoch=3)
     assert done.stopped_at == 2
     assert done.message.startswith("The 5 epochs ran out")
+
+
+@pytest.mark.parametrize("rule", [None, stop.absolute_f(1e9)], ids=str)
+def test_a_last_update_that_spoils_the_weights_is_divergence(rule):
+    model, done = parabola(GD(0.25), 8.0), StopWhen(rule)
+    fit_ones(model, done, Schedule(lambda t: 1e38 if t else 0.25), epochs=2)
+    assert done.status == "diverged"
+    assert "After the last update" in done.message
+
+
+class Level(keras.layers.Layer):
+    """Has no use for its input."""
+
+    def build(self, shape):
+        self.level = self.add_weight(shape=(1,), initializer="zeros")
+
+    def call(self, x):
+        return 0 * x[:, :1] + self.level
+
+
+@pytest.mark.parametrize("status", ["stalled", "converged"])
+def test_one_output_for_all_inputs_is_a_failure_unless_the_model_is_made_so(status):
+    dead = keras.layers.Dense(8, "relu", bias_initializer=keras.initializers.Constant(-99))
+    model = keras.Sequential([dead, keras.layers.Dense(1)] if status == "stalled" else [Level()])
+    model.compile(GD(0.25), "mse")
+    x, done = regression(GD())[1], StopWhen(stop.absolute_f(1e-4))
+    model.fit(x, x[:, :1] + 5, batch_size=64, epochs=30, callbacks=[done], verbose=0)
+    assert done.status == status
+    assert ("one output for all inputs" in done.message) == (status == "stalled")
+    assert_allclose(model.predict(x, verbose=0), x[:, 0].mean() + 5, atol=0.02)

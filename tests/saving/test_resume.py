@@ -122,3 +122,18 @@ def test_state_for_other_variables_is_not_used():
     with pytest.warns(UserWarning, match="for other variables"):
         copy.apply([1.0], [w])
     assert (w.numpy(), copy.iterations.numpy()) == (-0.5, 1)
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(None, 0.125), (0.5, 0.5), (0.25, 0.25)])
+def test_a_rate_set_after_loading_outlasts_state_for_other_variables(rate, expected, tmp_path):
+    model, x, y = regression(Momentum(0.25))
+    train(model, x, y)
+    model.save_weights(tmp_path / "model.weights.h5")
+    model.layers[0].trainable = False
+    model.compile(Momentum(0.125), "mse")
+    model.load_weights(tmp_path / "model.weights.h5")
+    if rate:
+        model.optimizer.learning_rate = rate
+    with pytest.warns(UserWarning, match="for other variables"):
+        train(model, x, y)
+    assert (model.optimizer.learning_rate.numpy(), model.optimizer.iterations.numpy()) == (expected, 5)
