@@ -48,6 +48,7 @@ class Layout:
         self.size, self.is_one_array = ends[-1], structure == 0
         self.dtypes = {real_dtype(leaf.dtype) for leaf in leaves}
         self.dtype = "float64" if "float64" in self.dtypes else "float32"  # Of the flat vector.
+        self._is_flat = [(leaf.shape, leaf.dtype) for leaf in leaves] == [((self.size,), self.dtype)]
 
     @property
     def has_order(self) -> bool:
@@ -70,6 +71,8 @@ class Layout:
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         """New arrays. Axes of `flat` before the last lead each of them."""
+        if self._is_flat:
+            return [flat.astype(self.dtype)]
         arrays = []
         for leaf, place in zip(self.leaves, self.slices, strict=True):
             part = flat[..., place]

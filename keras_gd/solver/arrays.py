@@ -1,6 +1,5 @@
 """The three ways to run one text: on one start in NumPy, on many starts in NumPy, and inside a trace."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
 from keras_gd.support.arrays import Array, Arrays
 
 Tree = TypeVar("Tree")
+_INFINITY = np.float64("inf")
 
 
 def mapped(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -26,9 +26,11 @@ class Vectors(Arrays):
 
     def __init__(self) -> None:
         super().__init__(np)
-        self.no: Callable[[Array], Array] = np.logical_not
+        # On a scalar, an operator takes a tenth of the time of NumPy's function.
+        self.no: Callable[[Array], Array] = lambda x: np.True_ ^ x
+        self.isfinite = lambda x: abs(x) < _INFINITY
         self.minimum: Callable[[Array, Array], Array] = np.minimum
-        self.dot: Callable[[Array, Array], Array] = operator.matmul
+        self.dot: Callable[[Array, Array], Array] = np.ndarray.dot
 
     def where(self, condition: Array, yes: Array, no: Array) -> Array:
         if isinstance(condition, np.ndarray):
@@ -43,7 +45,7 @@ class Vectors(Arrays):
         return self.sqrt(self.cast(self.dot(x, x), "float64"))
 
     def largest(self, x: Array) -> Array:
-        return abs(x).max()
+        return np.maximum.reduce(abs(x), None)
 
     def zeros(self, like: Array, *shape: int) -> Array:
         """A matrix or a vector for each start that the vector `like` has."""
@@ -51,13 +53,15 @@ class Vectors(Arrays):
 
     def times(self, matrix: Array, vector: Array, rows: Array) -> Array:
         """matrix @ vector. Only the first `rows` entries matter."""
+        if rows >= len(matrix):
+            return matrix.dot(vector)
         product = np.zeros(len(matrix))
-        product[: int(rows)] = matrix[: int(rows)] @ vector
+        product[: int(rows)] = matrix[: int(rows)].dot(vector)
         return product
 
     def combined(self, weights: Array, matrix: Array, rows: Array) -> Array:
         """weights @ matrix. Only the first `rows` weights are not 0."""
-        return weights[: int(rows)] @ matrix[: int(rows)]
+        return weights.dot(matrix) if rows >= len(matrix) else weights[: int(rows)].dot(matrix[: int(rows)])
 
     def with_row(self, matrix: Array, index: Array, row: Array) -> Array:
         """May write in place."""

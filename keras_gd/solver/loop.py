@@ -46,18 +46,18 @@ class Loop:
         x, memory = self.method.propose(xp, space, run.point, run.memory, run.record.iteration)
         trial = self.point(x)
         accepted, stuck, memory = self.method.judge(xp, space, run.point, trial, memory)
-        moved = xp.when(accepted, self.move, run._replace(memory=()), trial)
-        return moved._replace(memory=memory, stuck=run.stuck if stuck is False else stuck)
+        point, _, record, streaks, _ = xp.when(accepted, self.move, Run(run.point, (), *run[2:]), trial)
+        return Run(point, memory, record, streaks, run.stuck if stuck is False else stuck)
 
     def move(self, run: Run, to: Point) -> Run:
         xp, old, needs = self.xp, run.point, self.rule.needs
         _, streaks = self.rule.check(xp, run.record, run.streaks)
-        record = self._with_gradient(run.record._replace(iteration=run.record.iteration + 1), to)
+        record = self._with_gradient(Record(run.record.iteration + 1, *run.record[1:]), to)
         if "f" in needs:
             record = record._replace(f=to.f, previous_f=old.f)
         if "w" in needs:
             record = record._replace(move_norm=xp.norm(to.x - old.x), weight_norm=xp.norm(old.x))
-        return run._replace(point=to, record=record, streaks=streaks)
+        return Run(to, run.memory, record, streaks, run.stuck)
 
     def holds(self, run: Run) -> Array:
         return self.rule.check(self.xp, run.record, run.streaks)[0]

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_gd.solver.arrays import Vectors
 from keras_gd.solver.methods.base import Point, Space
 from keras_gd.support.arrays import Array
@@ -15,11 +17,11 @@ TRIALS_FOR_CURVATURE, TRIALS = 25, 50  # After the first count, any sufficient d
 class Search(NamedTuple):
     direction: Array
     is_downhill: Array
-    length: Array = 1.0
-    short: Array = 0.0  # The longest length known to be too short.
-    long: Array = math.inf  # The shortest known to be too long.
-    trials: Array = 0.0
-    short_f: Array = math.inf
+    length: Array = np.float64(1)  # Python's own numbers would give bools that are slow to join with NumPy's.
+    short: Array = np.float64(0)  # The longest length known to be too short.
+    long: Array = np.float64("inf")  # The shortest known to be too long.
+    trials: Array = np.float64(0)
+    short_f: Array = np.float64("inf")
 
     def trial(self, xp: Vectors, space: Space, point: Point) -> Array:
         return space.nearest(xp, point.x + self.length * self.direction)
