@@ -1,5 +1,6 @@
 """The driver for JAX."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable
@@ -29,7 +30,8 @@ class JaxDriver(Driver):
         self._attached = True
 
     def begin(self, *arguments: Any) -> None:
-        (self._state, iterator), self._attached = arguments, False
+        state, iterator = arguments
+        self._state, self._attached = tuple(map(list, state)), False
         self._batches = iterator if self.model.steps_per_execution == 1 else iter(self._unpack(iterator))
 
     def _unpack(self, iterator: Any) -> Any:
@@ -80,7 +82,8 @@ class JaxDriver(Driver):
     def end(self) -> Any:
         state, self._state = self._detach(), None
         self._attached = True  # Keras sees to that before callbacks touch the model.
-        return self.logs, state
+        # After each step, Keras searches the state's lists for layers, which can take longer than the step.
+        return self.logs, tuple(map(collections.deque, state))
 
     def abandon(self) -> None:
         self.attach()
