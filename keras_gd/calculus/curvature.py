@@ -30,7 +30,9 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
         require_finite(problem)
         value, has_settled = sharpness_at(problem, problem.start, MOST_STEPS)
         if problem.method == "autodiff":
-            leaks.require_none(problem.function, functools.partial(_curvature_along, problem), order=2)
+            leaks.require_none(
+                problem.function, functools.partial(tapes.curvature, problem.function, problem.start), order=2
+            )
     if math.isnan(value):
         raise ValueError(
             "The Hessian is not finite at `x`. Look for a root, a power, a norm, a logarithm or a division "
@@ -43,10 +45,6 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
             stacklevel=2,
         )
     return value
-
-
-def _curvature_along(problem: Problem, v: np.ndarray) -> float:
-    return v @ np.asarray(tapes.hessian_rows(problem.function, tf.constant(problem.start))(tf.constant(v)))
 
 
 def sharpness_at(problem: Problem, x: np.ndarray, most_steps: int) -> tuple[float, bool]:

@@ -1,4 +1,4 @@
-"""Catches an f that computes a part of its result outside TensorFlow, which autodiff takes for a constant."""
+"""Catches a part of f that autodiff takes for a constant, mostly one that is computed outside TensorFlow."""
 
 from collections.abc import Callable
 
@@ -12,20 +12,41 @@ from keras_gd.problem.layout import NUMPY_ADVICE
 from keras_gd.problem.smoothness import pattern
 from keras_gd.support.arrays import Array
 
+SINGULAR = "as for a norm or a complex `abs` at 0, or a determinant with equal singular values"
+
 
 def require_none(function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1) -> None:
     """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two."""
-    if function.is_frozen or not _is_off(function, derivative, order) or _stays_in_tensorflow(function):
+    if function.is_frozen:
         return
-    raise ValueError(
-        "Autodiff disagrees with the values of f, so f computes a part of its result outside TensorFlow. Put "
-        f"TensorFlow's functions, such as `tf.exp`, for NumPy's and `math`'s. {NUMPY_ADVICE}"
+    x = function.start
+    way, step = np.where(x == 0, 1, x) * pattern(len(x)), function.eps ** (1 / (2 * order))
+    claimed = derivative(way.astype(x.dtype))
+    if (estimate := _other_estimate(function, claimed, way, step, order)) is None:
+        return
+    if not _stays_in_tensorflow(function):
+        raise ValueError(
+            "Autodiff disagrees with the values of f, so f computes a part of its result outside TensorFlow. "
+            f"Put TensorFlow's functions, such as `tf.exp`, for NumPy's and `math`'s. {NUMPY_ADVICE}"
+        )
+    if order == 2:
+        beside = tapes.curvature(function, x + step * way * np.roll(pattern(len(x)), 1), way)
+        if abs(beside - estimate) < abs(claimed - estimate) / 10:
+            raise not_twice(f"it is right beside x, but not at x, {SINGULAR}")
+
+
+def not_twice(reason: object) -> ValueError:
+    return ValueError(
+        f"TensorFlow cannot differentiate f twice: {reason}. "
+        'Pass a gradient function or "central" as `method`.'
     )
 
 
-def _is_off(function: Function, derivative: Callable[[np.ndarray], Array], order: int) -> bool:
+def _other_estimate(
+    function: Function, claimed: Array, way: np.ndarray, step: float, order: int
+) -> np.ndarray | None:
+    """The derivative by differences, if it surely is not the one that is `claimed`."""
     x, eps, center = function.start, function.eps, flat_numbers(function.output)
-    way, step = np.where(x == 0, 1, x) * pattern(len(x)), eps ** (1 / (2 * order))
 
     def change(step: float) -> np.ndarray:
         try:
@@ -37,13 +58,13 @@ def _is_off(function: Function, derivative: Callable[[np.ndarray], Array], order
         return change(step) / step if order == 1 else (change(step) + change(-step)) / step**2
 
     first = estimate(step)
-    gap = abs(first - derivative(way.astype(x.dtype)))
+    gap = abs(first - claimed)
     is_off = gap > eps**0.25 * abs(first) + 10 * eps * abs(center) / step**order
     # A gap that comes from curvature, noise or a kink changes with the step.
     for other in step / 2, -step:
         if is_off.any():
             is_off &= abs(estimate(other) - first) < gap / 10
-    return bool(is_off.any())
+    return first if is_off.any() else None
 
 
 def _stays_in_tensorflow(function: Function) -> bool:

@@ -49,14 +49,7 @@ def require_no_hidden_curvature(problem: Problem, x: np.ndarray) -> None:
     move = problem.eps ** (1 / 3) * np.maximum(abs(x), 1) * pattern(len(x))
     behind, here, ahead = (differences.gradients(problem)((x + k * move).astype(x.dtype)) for k in (-2, 0, 1))
     if np.linalg.norm((here - behind) - 2 * (ahead - here)) < 0.1 * np.linalg.norm(ahead - here):
-        raise _not_twice("its gradient is computed outside TensorFlow")
-
-
-def _not_twice(reason: object) -> ValueError:
-    return ValueError(
-        f"TensorFlow cannot differentiate f twice: {reason}. "
-        'Pass a gradient function or "central" as `method`.'
-    )
+        raise leaks.not_twice(f"its gradient is computed outside TensorFlow, or fails at x, {leaks.SINGULAR}")
 
 
 @contextlib.contextmanager
@@ -66,7 +59,7 @@ def second_derivatives() -> Iterator[None]:
     except LookupError as error:
         if type(error) is not LookupError:  # An IndexError or a KeyError is f's own.
             raise
-        raise _not_twice(error) from error
+        raise leaks.not_twice(error) from error
 
 
 def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: Any = ()) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_gd.problem import Function
@@ -40,6 +41,12 @@ def hessian_rows(function: Function, x: tf.Tensor) -> Product:
             output = tf.convert_to_tensor(output)
         flat = function.gradient(inner, output, sources)
     return lambda v: function.layout.join_gradients(outer.gradient(flat, sources, v), must_depend=False)
+
+
+def curvature(function: Function, x: np.ndarray, v: np.ndarray) -> float:
+    """vᵀHv."""
+    dtype = function.layout.dtype
+    return v @ np.asarray(hessian_rows(function, tf.constant(x.astype(dtype)))(tf.constant(v.astype(dtype))))
 
 
 def flat_output(function: Function, output: Any) -> tf.Tensor:

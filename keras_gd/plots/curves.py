@@ -82,7 +82,8 @@ def _view(
         top = min(everything.max(), HEADROOM * high)
         return {"value": "log"}, max(positive.min(), high / HUGE) / 2, 2 * top
     # f has both signs, or is negative, and spans orders of magnitude.
-    unit = min((abs(end) for curve in curves for end in (*curve[:1], *curve[-1:]) if end), default=1.0)
+    ends = [end for curve in curves for end in (*curve[:1], *np.minimum(curve[-1:], 0))]
+    unit = min((abs(end) for end in ends if end), default=1.0)
     if low < 0 and high - low > HEADROOM * unit:
         unit = 10 ** np.ceil(np.log10(max(unit, (high - low) / HUGE)))  # Or the ticks near 0 collide.
         scale = {"value": "symlog", "linthresh": unit, "linscale": max(1, np.log10((high - low) / unit) / 12)}

@@ -25,6 +25,11 @@ class Box(NamedTuple):
         """NaN stays NaN, which XLA's minimum and maximum do not promise."""
         return xp.where(x < self.lower, self.lower, xp.where(x > self.upper, self.upper, x))
 
+    def off_the_bounds(self, x: np.ndarray) -> np.ndarray:
+        """x, with each number that is on a bound moved a little inside."""
+        step = 0.01 * np.minimum(np.maximum(abs(x), 1), self.upper - self.lower)
+        return np.where(x <= self.lower, x + step, np.where(x >= self.upper, x - step, x))
+
 
 def read(bounds: Any, layout: Layout) -> Box | None:
     """The bounds of the flat vector, rounded inwards to what each leaf's dtype can hold."""

@@ -1,8 +1,9 @@
 """Derivatives by forward and central differences."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -91,10 +92,11 @@ class Differences:
         self.least_sizes: np.ndarray | None = None
         self.cuts = np.ones(function.layout.size)  # The share of each size over which f is smooth.
         self.first_value, self.variation = 0.0, math.inf
+        self._last, self._is_short = function.inside, False
 
     @property
     def power(self) -> float:
-        return 1 / 3 if self.central else 1 / 2
+        return 1 / 3 if self.central and not self._is_short else 1 / 2
 
     @property
     def relative_step(self) -> float:
@@ -103,7 +105,20 @@ class Differences:
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         if self.least_sizes is None:
             return self._first_gradient(x, value)
-        return self._slopes(x, value, self.cuts * np.maximum(abs(x), self.least_sizes))
+        sizes = self.cuts * np.maximum(abs(x), self.least_sizes)
+        if not self.central and 0 < np.max(abs(x - self._last) / sizes) < self.relative_step:
+            self.central = True  # So short a move is below what forward differences can steer.
+        self._last = x
+        return self._slopes(x, value, sizes)
+
+    @contextlib.contextmanager
+    def shortened(self) -> Iterator[None]:
+        """Central differences with the step of forward ones."""
+        self._is_short = True
+        try:
+            yield
+        finally:
+            self._is_short = False
 
     def sharpen(self, x: np.ndarray, value: float) -> bool:
         """Makes the gradients from here on as good near x as they can be, and says if that changes them."""

@@ -22,7 +22,6 @@ class Problem:
 
     Attributes:
         method: "autodiff", "forward", "central" or "function".
-        eps: The rounding error of the coarsest dtype among x, f and f's inner work.
         calls: How often f was evaluated.
     """
 
@@ -42,16 +41,19 @@ class Problem:
         self.function = Function(f, x, args, self.method != "autodiff", name, bounds, taped)
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
         self.first_value, self.calls = _number(self.function.output), 1
-        self.eps = self.function.eps
         self.why_eager, self.needs_autograph = "", False
         if self.method == "autodiff":
             self.function.require_tensors()
-        else:
-            with np.errstate(all="ignore"), self.function.restoring():
-                self.eps = rounding_error(
-                    self.value, self.start, self.first_value, self.eps, self.function.nearest
-                )
         self.restart()
+
+    @functools.cached_property
+    def eps(self) -> float:
+        """The rounding error of the coarsest dtype among x, f and f's inner work."""
+        function = self.function
+        if self.method == "autodiff":
+            return function.eps
+        with np.errstate(all="ignore"), function.restoring():
+            return rounding_error(self.value, self.start, self.first_value, function.eps, function.nearest)
 
     def restart(self) -> None:
         """Forgets what differences have learnt along a run."""

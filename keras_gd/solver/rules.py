@@ -34,10 +34,17 @@ class Settled(rules.Threshold):
 def ending_rule(stop: Any, method: Method, eps: float) -> Rule:
     if stop is None and method.reads_f:
         return rules.max_iterations(method.budget)
-    rule = Settled(4 * eps, 5) if stop is None else rules.checked("stop", stop)
+    rule = _default(method, eps) if stop is None else rules.checked("stop", stop)
     if limit(rule) < math.inf:
         return rule
     return rule | rules.max_iterations(max(method.budget, _least_updates(rule)))
+
+
+def _default(method: Method, eps: float) -> Rule:
+    if not method.answers_with_best:
+        return Settled(4 * eps, 5)
+    # AutoGD's first steps are tiny, and as its rate never falls, its last ones jitter.
+    return Settled(4 * eps, 100) | rules.no_improvement(4 * eps, 1000)
 
 
 def limit(rule: Rule) -> float:

@@ -63,7 +63,11 @@ def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
             f"{optimizer} cannot follow a variable's `constraint`. Remove it and pass `bounds`, or use a "
             "Keras optimizer such as `AdaptiveGD`."
         )
-    method = optimizer if isinstance(optimizer, Method) else keras_methods.method_for(optimizer, problem)
+    method = (
+        optimizer
+        if isinstance(optimizer, Method)
+        else keras_methods.method_for(optimizer, problem, stop is not None)
+    )
     dtype = problem.layout.dtype
     box = problem.box and Box(*(side.astype("float64" if method.reads_f else dtype) for side in problem.box))
     huge = 1e140 if problem.eps < 1e-10 else 1e30
@@ -73,8 +77,15 @@ def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
 
 
 def first_course(driver: Driver, x: Array) -> Course:
-    point = driver.loop.point(x.astype("float64") if driver.loop.method.reads_f else x)
-    return driver.begin(point, Origin(abs(x).astype("float64"), point.f))
+    xp, loop, box = driver.xp, driver.loop, driver.loop.space.box
+    point = loop.point(x.astype("float64") if loop.method.reads_f else x)
+    if box is not None:  # f or its slope is often infinite on a bound, as with a logarithm or a root.
+        inside = loop.space.nearest(xp, box.off_the_bounds(point.x))
+        is_bad = xp.no(xp.isfinite(point.f) & xp.isfinite(xp.largest(point.g)))
+        point = xp.when(
+            is_bad & (xp.largest(inside - point.x) > 0), lambda _, x: loop.point(x), point, inside
+        )
+    return driver.begin(point, Origin(abs(point.x).astype("float64"), point.f))
 
 
 def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:

@@ -47,3 +47,18 @@ def test_curvature_that_a_gradient_of_zero_hides():
 )
 def test_other_gaps_are_no_fault(f, x, slope, curvature):
     assert_allclose([calculus.gradient(f, x), calculus.hessian(f, x).item()], [slope, curvature])
+
+
+@pytest.mark.parametrize("call", [calculus.hessian, calculus.sharpness])
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (tf.linalg.det, np.eye(2)),
+        (lambda x: tf.norm(x - 1) ** 2 + tf.reduce_sum(x * x), [1, 1]),
+        (lambda x: tf.norm(x) ** 2, [0, 0]),
+    ],
+    ids=["determinant", "norm", "only a norm"],
+)
+def test_a_point_where_tensorflows_second_derivative_fails(call, f, x):
+    with pytest.raises(ValueError, match=r'a norm.*determinant.*"central"'):
+        call(f, x)

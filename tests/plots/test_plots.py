@@ -172,3 +172,9 @@ def test_the_grid_of_an_f_in_tensorflow(f, is_traced):
     np.testing.assert_allclose(values, expected, atol=1e-5)
     assert (len(calls) < 20) == is_traced
     assert tf.compat.v1.get_variable_scope().caching_device is None
+
+
+def test_a_run_that_falls_without_bound_leaves_a_plain_picture():
+    runs = {"good": minimize(bowl, [3, 1], trace=True), "wrong sign": run(10, lambda x: -bowl(x))}
+    ax = plots.convergence(runs)
+    assert ax.get_yscale() == "linear" and -100 < ax.get_ylim()[0] < -14

@@ -71,7 +71,7 @@ def test_valleys(run):
 def test_three_ways(run):
     rows, _ = run("three_ways", argument=10)
     errors, calls = zip(*(map(float, cell.split(", ")) for cell in rows["10"]), strict=True)
-    assert calls == (2, 2, 12, 22)
+    assert calls == (2, 2, 10 + 11, 20 + 11)
     assert all(error < limit for error, limit in zip(errors, [1e-14, 1e-14, 1e-6, 1e-8], strict=True))
 
 

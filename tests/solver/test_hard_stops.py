@@ -5,7 +5,7 @@ import pytest
 import scipy.optimize
 import tensorflow as tf
 
-from keras_gd import LineSearchGD, Subgradient, minimize, minimize_many
+from keras_gd import GD, AutoGD, LineSearchGD, Subgradient, minimize, minimize_many, stop
 
 ROUNDED = {
     "the value, to an integer": lambda x: int(np.sum((x - 2) ** 2)),
@@ -109,3 +109,65 @@ def test_a_narrow_valley_far_from_zero(distance, gradient):
 def test_only_a_coordinate_that_f_ignores_is_said_not_to_have_moved():
     assert "never moved" not in minimize(lambda x: tf.reduce_sum((x - [1.0, 3.0]) ** 2), [-1, 0]).message
     assert "1 of the 2 numbers of x never moved" in minimize(lambda x: (x[0] - 3) ** 2, [1, 1]).message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stiff_penalty_in_float32(seed):
+    covariance = np.cov(np.random.default_rng(seed).normal(0, 0.02, (10, 60)))
+
+    def risk(w):
+        variance = tf.tensordot(w, tf.linalg.matvec(covariance.astype("float32"), w), 1)
+        return variance + 1e4 * (tf.reduce_sum(w) - 1) ** 2
+
+    starts = np.float32([[0.1] * 10, [0] * 10])
+    for result in minimize(risk, starts[0]), *minimize_many(risk, starts).results:
+        assert result.success and result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("degree", [6, 7])
+def test_a_polynomial_in_float32(degree):
+    t = np.linspace(0, 10, 100)
+    powers, y = np.vander(t, degree + 1).astype("float32"), np.sin(t).astype("float32")
+    result = minimize(lambda w: tf.reduce_sum((tf.linalg.matvec(powers, w) - y) ** 2), 0 * powers[0])
+    (least,) = np.polyfit(t, np.sin(t), degree, full=True)[1]
+    assert result.success and result.fun == pytest.approx(least, rel=1e-2)
+
+
+def least_squares(weights, noise, dtype):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(100, len(weights))).astype(dtype)
+    y = (a @ weights + noise * rng.normal(size=100)).astype(dtype)
+    return lambda w: tf.reduce_mean((tf.linalg.matvec(a, w) - y) ** 2), np.linalg.lstsq(a, y, rcond=None)[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rule", [None, stop.gradient_norm(1e-5)], ids=str)
+def test_an_exact_fit_with_weights_that_start_and_end_at_zero(dtype, rule):
+    f, best = least_squares([1, 0, 3, 0, 0], 0, dtype)
+    result = minimize(f, np.zeros(5, dtype), GD(0.1), stop=rule)
+    assert result.success and result.x == pytest.approx(best, abs=1e-4)
+
+
+def test_a_small_weight_that_has_hardly_left_zero_is_no_success():
+    result = minimize(
+        lambda w: (w[0] - 1000) ** 2 + 1e-3 * (w[1] - 0.1) ** 2, [0, 0], GD(0.4), stop=stop.absolute_f(1e-6)
+    )
+    assert result.status == "stalled"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_auto_gd_outlasts_its_tiny_first_steps_and_ends_despite_its_jitter(dtype):
+    f, best = least_squares([10, -20, 0, 30], 0.1, dtype)
+    result = minimize(f, np.zeros(4, dtype), AutoGD())
+    assert result.success and result.x == pytest.approx(best, abs=1e-3)
+
+
+def test_forward_differences_do_not_creep_on_at_the_answer():
+    result = minimize(scipy.optimize.rosen, np.zeros(5), gradient="forward", stop=stop.max_iterations(300))
+    assert result.success and result.x == pytest.approx(np.ones(5), abs=1e-6)
+
+
+@pytest.mark.parametrize("f", [lambda x: x - tf.math.log(x), lambda x: x - 2 * tf.sqrt(x)])
+def test_a_start_on_a_bound_where_f_or_its_slope_is_infinite(f):
+    results = [minimize(f, -1, bounds=(0, None)), *minimize_many(f, [0, 3], bounds=(0, None)).results]
+    assert all(result.success and result.x == pytest.approx(1, abs=1e-6) for result in results)

@@ -6,10 +6,12 @@
 import functools
 
 from keras_gd.problem import Problem
+from keras_gd.problem.smoothness import SINGLE
 from keras_gd.solver.look_ahead import faults, searches
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.base import Origin, Point
+from keras_gd.solver.methods.bfgs import MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS
 
 
@@ -25,13 +27,14 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         searches.from_here: bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
         searches.from_nearby: True,
         searches.across: True,
+        searches.along_axes: problem.eps >= SINGLE and 1 < problem.layout.size <= MOST_NUMBERS,
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,
         faults.edge: True,
         faults.wall: True,
     }
-    scout = Scout(loop, problem.layout.size, 1.0 if differences is None else differences.cuts.min())
+    scout = Scout(loop, problem.layout.size, differences)
     point = Point(*(xp.cast(part, "float64") for part in point))
     look = Look(point, int(Finding.NOTHING))
     for test in filter(tests.get, tests):

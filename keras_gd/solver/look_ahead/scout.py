@@ -1,5 +1,6 @@
 """Goes to points near a stop, and weighs what it finds there."""
 
+import contextlib
 import dataclasses
 import enum
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_gd import stop
+from keras_gd.problem.differences import Differences
 from keras_gd.solver.arrays import Vectors
 from keras_gd.solver.drivers.base import Driver
 from keras_gd.solver.loop import Loop
@@ -47,15 +49,19 @@ def clear_gain(xp: Vectors, space: Space, point: Point, origin: Origin) -> Array
 
 
 def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Array:
-    return xp.largest((other.x - point.x) / sizes(xp, point.x, origin))
+    """A coordinate that starts at 0 and is best there has no size, so the largest stands in."""
+    size = sizes(xp, point.x, origin)
+    is_nearly_done = point.f - other.f < CLEAR_MOVE**2 * (origin.f - point.f)
+    is_zero = (origin.size == 0) & (abs(other.x) < xp.maximum(abs(point.x) / 2, 1e-5 * xp.largest(size)))
+    return xp.largest((other.x - point.x) / xp.where(is_zero & is_nearly_done, xp.largest(size), size))
 
 
 class Scout:
-    """`cut` is the share of a coordinate's size that f's narrowest known feature has."""
-
-    def __init__(self, loop: Loop, size: int, cut: float) -> None:
+    def __init__(self, loop: Loop, size: int, differences: Differences | None) -> None:
         self._loop, self.xp, self.space, self.size = loop, loop.xp, loop.space, size
-        self._clear_move = CLEAR_MOVE * cut
+        self.short_differences = differences.shortened if differences else contextlib.nullcontext
+        # Across a narrow feature of f, a smaller move is clear.
+        self._clear_move = CLEAR_MOVE * (differences.cuts.min() if differences else 1.0)
         random = np.random.default_rng(0)
         self.pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
 

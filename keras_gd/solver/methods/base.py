@@ -69,7 +69,7 @@ class Method(abc.ABC):
 
     budget: ClassVar[int] = 100_000
     reads_f: ClassVar[bool] = True  # It then computes in float64, and ends runs by itself.
-    answers_with_best: ClassVar[bool] = False
+    answers_with_best: bool = False
 
     def pairs(self, size: int) -> int:
         """How many past steps it keeps, for an x of `size` numbers."""

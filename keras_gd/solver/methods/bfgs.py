@@ -26,7 +26,7 @@ class BFGS(Method):
     def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Memory:
         units = reach(xp, point.x, origin)
         diagonal = FIRST_STEP * units * units / xp.norm(units * space.free_gradient(xp, point))
-        return _aimed(xp, space, point, diagonal[..., None] * np.eye(point.x.shape[-1]))
+        return aimed(xp, space, point, diagonal[..., None] * np.eye(point.x.shape[-1]))
 
     def propose(
         self, xp: Vectors, space: Space, point: Point, memory: Memory, updates: Array
@@ -50,9 +50,9 @@ def _learn(xp: Vectors, space: Space, memory: Memory, point: Point, trial: Point
     weight = xp.where(curvature > 0, 1 / curvature, 0.0)
     partner = weight * ((1 + weight * xp.dot(change, image)) / 2 * step - image)
     half = step[..., :, None] * partner[..., None, :]
-    return _aimed(xp, space, trial, memory.inverse + half + half.swapaxes(-1, -2))
+    return aimed(xp, space, trial, memory.inverse + half + half.swapaxes(-1, -2))
 
 
-def _aimed(xp: Vectors, space: Space, point: Point, inverse: Array) -> Memory:
+def aimed(xp: Vectors, space: Space, point: Point, inverse: Array) -> Memory:
     direction = -xp.times(inverse, space.free_gradient(xp, point), point.x.shape[-1])
     return Memory(line_search.along(xp, space, point, direction), inverse)

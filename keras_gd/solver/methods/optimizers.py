@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_gd.optimizers import AutoGD
 from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.problem import Problem, graphs
@@ -40,6 +41,7 @@ class RuleMethod(KerasMethod):
     """One of our optimizers without options: its pure rule, on the whole flat vector."""
 
     rule: UpdateRule
+    answers_with_best: bool
 
     def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Any:
         return tuple(np.zeros_like(point.x) for _ in self.rule.slots), (np.float64(0),) * len(
@@ -84,13 +86,15 @@ class ApplyMethod(KerasMethod):
         return x, tuple(state)
 
 
-def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem) -> KerasMethod:
+def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem, has_rule: bool) -> KerasMethod:
     optimizer = keras_internals.inner(optimizer)  # f is not scaled, so nothing is to be unscaled.
     given_rate = keras_internals.given_rate(optimizer)
     rate = _rate(given_rate)
     is_free = constraint(problem) is None and not any(leaf.is_complex for leaf in problem.layout.leaves)
     if is_free and isinstance(optimizer, RuleOptimizer) and optimizer.options.are_plain:
-        return RuleMethod(rate, optimizer.rule)
+        return RuleMethod(
+            rate, optimizer.rule, answers_with_best=isinstance(optimizer, AutoGD) and not has_rule
+        )
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
             f"`minimize` runs on TensorFlow, so this {type(optimizer).__name__} needs "
