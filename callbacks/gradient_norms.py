@@ -47,6 +47,7 @@ class GradientNorms(Listener):
         self.history, self._names, self._logged_epoch = {}, dict[int, str](), -1
         self._lost_at: int | None = None
         self._untrained: list[str] = []
+        self._heads = len(getattr(self.session.model, "outputs", None) or [None])
         if self.log_dir is not None and self.session.driver.is_chief:
             self._log = events.EventLog(self.log_dir)
 
@@ -113,7 +114,7 @@ class GradientNorms(Listener):
         """A table by layer of the last `fit`, which names unhealthy gradients and what to try."""
         if not self.history:
             raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
-        return summarize(self.history, self._untrained, self._lost_at)
+        return summarize(self.history, self._untrained, self._lost_at, self._heads)
 
 
 def _ratio(norms: Norms) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 SPREAD = 1e3  # Between a layer's gradient and the last layer's, or its own first.
 TINY, HUGE = 1e-8, 1e8
+STILL = 1e-6  # An update ratio at which a million updates would be needed.
 ADVICE = {
     "absent": "look for a layer that the loss does not use, a stop_gradient, or ReLUs that are all off.",
     "dead": "the gradient has become exactly 0. ReLUs die after too large a step: try a smaller rate.",
@@ -26,25 +27,30 @@ def _by_layer(names: list[str]) -> dict[str, list[str]]:
     return layers
 
 
-def summarize(history: Mapping[str, list[float]], untrained: list[str], lost_at: int | None) -> str:
-    """`untrained` names the other weights, and `lost_at` is the update at which the loss was not finite."""
+def summarize(
+    history: Mapping[str, list[float]], untrained: list[str], lost_at: int | None, heads: int = 1
+) -> str:
+    """`untrained` names the other weights, `lost_at` is the update at which the loss was not finite, and
+    `heads` counts the model's outputs."""
     names = _by_layer(
         [tag.removeprefix("update_ratio/") for tag in history if tag.startswith("update_ratio/")]
     )
     norms = {
         layer: np.hypot.reduce([history[f"gradient_norm/{n}"] for n in own]) for layer, own in names.items()
     }
-    last_layer = next((series for series in reversed(norms.values()) if series.any()), np.zeros(1))
+    last_layers = np.array([series for series in norms.values() if series.any()][-heads:] or [[0.0]])
     rows = [["layer", "first norm", "median norm", "last norm", "update ratio", "gradient"]]
     for layer, series in norms.items():
         ratios = history[f"update_ratio/{names[layer][0]}"]  # The kernel's: a bias starts at 0.
         figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], np.median(ratios)))
         has_run_off = lost_at is not None and ratios[-1] > 1
-        rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layer)])
+        rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layers)])
     width = max(len(row[0]) for row in rows)
     table = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
 
     notes = [f"{word}: {advice}" for word, advice in ADVICE.items() if any(row[-1] == word for row in rows)]
+    if all(row[-1] == "ok" and float(row[-2]) < STILL for row in rows[1:]):
+        notes.append("The weights hardly move. Unless the loss is low already, try a larger rate.")
     if lost_at is not None:
         notes.append(
             f"The loss was not finite at update {lost_at}. If it had not been rising, check the data for NaN."
@@ -54,15 +60,15 @@ def summarize(history: Mapping[str, list[float]], untrained: list[str], lost_at:
     return "\n".join([*table, "", *notes] if notes else table)
 
 
-def _diagnosis(series: np.ndarray, last_layer: np.ndarray) -> str:
-    """Gradients flow back from the last layer, so it is the yardstick for the others."""
-    reference, first_reference = np.median(last_layer), last_layer[0]
+def _diagnosis(series: np.ndarray, last_layers: np.ndarray) -> str:
+    """Gradients flow back from the last layers, so these are the yardsticks for the others."""
+    references, first_reference = np.median(last_layers, axis=1), last_layers[:, 0].max()
     if not series.any():
         return "absent"
-    if len(series) >= 3 and not series[-3:].any() and last_layer[-3:].all():
+    if len(series) >= 3 and not series[-3:].any() and last_layers[:, -3:].all():
         return "dead"
     typical = np.median(series)
     has_grown = series[-1] > SPREAD * max(series[0], first_reference)
-    if has_grown or not series.max() < HUGE or typical > SPREAD * reference > 0:
+    if has_grown or not series.max() < HUGE or typical > SPREAD * references.max() > 0:
         return "exploding"
-    return "vanishing" if typical < reference / SPREAD or series.max() < TINY else "ok"
+    return "vanishing" if typical < references.min() / SPREAD or series.max() < TINY else "ok"

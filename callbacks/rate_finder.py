@@ -44,7 +44,7 @@ class RateCurve:
             raise ValueError(
                 f"The loss did not fall beyond its noise at any rate from {self.rates[0]:.3g} to "
                 f"{self.rates[-1]:.3g}. Check the data and the loss, raise `batch_size`, or widen the sweep "
-                "with `lowest` and `highest`."
+                "with `lowest` and `highest`. `AutoGD` finds its rate itself, and needs no sweep."
             )
         return float(self.rates[np.argmax(smoothed <= lowest + 0.01 * (start - lowest))]) / SAFETY
 

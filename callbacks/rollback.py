@@ -24,7 +24,7 @@ class Rollback(Listener):
     """After a blow-up, returns to the last good weights and optimizer state, and goes on at a lower rate.
 
     A blow-up is a loss that is not finite, or ten times the highest batch loss of the best epoch so far.
-    After a rollback, a high loss that the first batch does not confirm is blamed on the data.
+    A batch whose loss is high at the last good weights too is blamed on the data.
 
     Args:
         factor: What each rollback multiplies the rate by.
@@ -64,6 +64,7 @@ class Rollback(Listener):
         self._candidate: Snapshot | None = None
         self._window: list[float] = []
         self._total = self._samples = 0.0
+        self._batches: list[Any] = []
 
     def before_first_step(self) -> None:
         self.session.build()
@@ -76,9 +77,11 @@ class Rollback(Listener):
         if self.session.failure or (row.skipped and math.isfinite(row.loss)):
             return
         self._total, self._samples = self._total + row.loss * row.samples, self._samples + row.samples
+        self._batches.append(self.session.batch)
         if self._samples >= LEAST_SAMPLES or self.params.get("steps") == 1 or not math.isfinite(row.loss):
             loss, self._total, self._samples = self._total / self._samples, 0.0, 0.0
             self._judge(loss)
+            self._batches = []
 
     def _judge(self, loss: float) -> None:
         if math.isnan(self._first) and math.isfinite(loss):
@@ -111,13 +114,18 @@ class Rollback(Listener):
 
     def _is_outlier(self, loss: float) -> bool:
         """No cut of the rate helps against a batch whose loss is high at any weights."""
-        usual = sample.first_loss(self.session) if self.rollbacks else None
-        if usual is None or not usual <= self._first + (loss - self._first) / MANY_TIMES**2:
-            return False
-        self._level = max(self._level, loss)
-        event = f"The loss reached {loss:.4g}, but on the first batch it is {usual:.4g}."
-        self._report(f"{event} Going on; look for outliers in the data.")
-        return True
+        assert self._good is not None
+        session = self.session
+        batches = [batch and batch() for batch in self._batches]
+        if (before := sample.loss_at(session, self._good, batches)) is not None:
+            is_outlier = before - self._level > (loss - self._level) / 3
+        else:  # The batch is gone. Once a cut has not helped, the first batch tells if the weights are sound.
+            usual = sample.first_loss(session) if self.rollbacks else None
+            is_outlier = usual is not None and usual <= self._first + (loss - self._first) / MANY_TIMES**2
+        if is_outlier:
+            self._level = max(self._level, loss)
+            self._report(f"The loss reached {loss:.4g}, but its batch is to blame: rare classes or outliers?")
+        return is_outlier
 
     def end_execution(self) -> None:
         if self.session.failure:

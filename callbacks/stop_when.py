@@ -6,7 +6,7 @@ from typing import Any
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.stopping.best_weights import BestWeights
-from keras_gd.callbacks.stopping.default_rule import DefaultRule
+from keras_gd.callbacks.stopping.default_rule import LEVEL, DefaultRule
 from keras_gd.callbacks.stopping.progress import Progress
 from keras_gd.callbacks.stopping.rule_callback import RuleCallback
 from keras_gd.status import Status
@@ -161,6 +161,8 @@ class StopWhen(RuleCallback):
         if self._best:
             self._best.restore()
             self._best = None
+            if self.status in (Status.STALLED, Status.DIVERGED):
+                self.message += " The best weights are restored."
         if self._ending:
             unit = "epochs" if self.every == "epoch" else "updates"
             self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
@@ -171,9 +173,13 @@ class StopWhen(RuleCallback):
         status, message = verdict.judge(*ending, trend, progress.fell_unseen, progress.first_losses)
         if status is not Status.DIVERGED and (spoilt := verdict.spoilt(session.weights(trainable=True))):
             return spoilt
-        if status is Status.CONVERGED and sample.ignores_input(session):
+        last = list(self._values.tail)[-2:]
+        is_level = len(last) == 2 and math.isclose(*last, rel_tol=LEVEL)
+        is_suspect = status is Status.CONVERGED or (status is Status.EXHAUSTED and is_level)
+        if is_suspect and sample.ignores_input(session):
             advice = "Its units may have died: try a smaller learning rate, and look with `GradientNorms`."
-            return Status.STALLED, f"{ending[1]}, but the model gives one output for all inputs. {advice}"
+            message = f"{ending[1]}, but the model gives one output for all inputs. {advice}"
+            return Status.STALLED if status is Status.CONVERGED else status, message
         return status, message
 
     def _other_ending(self) -> tuple[Status, str]:

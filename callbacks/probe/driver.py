@@ -17,6 +17,7 @@ class Output(NamedTuple):
 
     decoders: list[Decoder]
     numbers: Array
+    batch: Callable[[], Any] | None = None  # Gives that of a single step, `whole`.
 
     def steps(self) -> Iterator[Decoded]:
         numbers = iter(backend.numbers(self.numbers))
@@ -79,7 +80,7 @@ class Driver:
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         traced = self._traced(detail, steering is not None)
         self.logs = dict(self._run(traced, batch if steering is None else (batch, self._tensor(steering))))
-        return Output([traced.step.decoder()], self.logs.pop(VECTOR))
+        return Output([traced.step.decoder()], self.logs.pop(VECTOR), lambda: self.whole(batch))
 
     def can_loop(self) -> bool:
         """Whether `loop` is worth calling."""

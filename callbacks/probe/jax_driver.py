@@ -61,7 +61,8 @@ class JaxDriver(Driver):
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         if self._stack is None:
             return super().step(detail, batch, steering)
-        return self._from_stack([batch], [detail], steering)
+        output = self._from_stack([batch], [detail], steering)
+        return output._replace(batch=functools.partial(_sliced, self._stack, batch))
 
     def can_loop(self) -> bool:
         return self._stack is not None

@@ -14,33 +14,44 @@ Finding = TypeVar("Finding")
 
 def first_loss(session: Session) -> float | None:
     """The training loss of the first batch, as it is now."""
+    return _tried(session, _training_loss, session.sample[:1])
+
+
+def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | None:
+    """The mean training loss of other batches, at an earlier state."""
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
-        x, y, weights = batches[0]
-        return _loss(model, x, y, model(x, training=True), weights)
+        now = Snapshot(state.variables)
+        try:
+            state.restore()
+            return _training_loss(model, batches)
+        finally:
+            now.restore()
 
-    return _tried(session, loss)
+    return _tried(session, loss, batches)
 
 
 def right_and_wrong(session: Session) -> tuple[float, float] | None:
     """The loss with the right targets, and with those of other samples. None if there are no such targets."""
-    return _tried(session, _right_and_wrong)
+    return _tried(session, _right_and_wrong, session.sample)
 
 
 def ignores_input(session: Session) -> bool:
     """Whether samples whose targets differ get one output, and would not with other weights."""
-    return bool(_tried(session, _ignores_input))
+    return bool(_tried(session, _ignores_input, session.sample))
 
 
-def _tried(session: Session, test: Callable[[keras.Model, list[Any]], Finding]) -> Finding | None:
+def _tried(
+    session: Session, test: Callable[[keras.Model, list[Any]], Finding], batches: list[Any]
+) -> Finding | None:
     """Leaves the model as it was. None if its loss cannot be computed outside its `train_step`."""
-    if not session.has_stock_step or not session.sample or session.sample[0] is None:
+    if not session.has_stock_step or not batches or any(batch is None for batch in batches):
         return None
     session.weights()
     model = session.model
     state = Snapshot(model.variables + model.metrics_variables)
     try:
-        return test(model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, session.sample))))
+        return test(model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, batches))))
     except Exception:  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
         return None
     finally:
@@ -50,6 +61,10 @@ def _tried(session: Session, test: Callable[[keras.Model, list[Any]], Finding]) 
 def _loss(model: keras.Model, x: Any, y: Any, predictions: Any, weights: Any) -> float:
     value = model.compute_loss(x=x, y=y, y_pred=predictions, sample_weight=weights)
     return float(keras.ops.convert_to_numpy(value))
+
+
+def _training_loss(model: keras.Model, batches: list[Any]) -> float:
+    return float(np.mean([_loss(model, x, y, model(x, training=True), weights) for x, y, weights in batches]))
 
 
 def _alike(batches: list[Any]) -> list[Any]:
@@ -62,14 +77,20 @@ def _predictions(model: keras.Model, batches: list[Any]) -> Any:
 
 
 def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
-    y = _joined(batches)[1]
+    x, y, _ = _joined(batches)
     if y is None or _are_constant(y) or not _are_constant(_predictions(model, batches)):
         return False
+    # Give it every chance to respond: live units, and inputs that saturate none.
     random = np.random.default_rng(0)
-    for weight in model.trainable_weights:  # Positive biases keep the units alive.
+    for weight in filter(_is_float, model.weights):
         shape = tuple(weight.shape)
         weight.assign(random.normal(0, np.prod(shape[:-1]) ** -0.5, shape) if shape[1:] else np.ones(shape))
-    return not _are_constant(_predictions(model, batches))
+    x = keras.tree.map_structure(lambda part: part - part[:1] if _is_float(part) else part, x)
+    return not _are_constant(model(x, training=False))
+
+
+def _is_float(part: Any) -> bool:
+    return part is not None and keras.backend.is_float_dtype(part.dtype)
 
 
 def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, float] | None:
@@ -86,8 +107,10 @@ def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, flo
     return loss(0), float(np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}]))
 
 
-def _are_constant(y: Any) -> bool:
-    return all(bool(keras.ops.all(part == part[:1])) for part in keras.tree.flatten(y))
+def _are_constant(samples: Any) -> bool:
+    """Up to rounding, which differs between the places in a batch."""
+    parts = (keras.ops.convert_to_numpy(part).astype(float) for part in keras.tree.flatten(samples))
+    return all(np.allclose(part, part[:1], rtol=1e-6, atol=0) for part in parts)
 
 
 def _shapes(batch: Any) -> list[Any]:

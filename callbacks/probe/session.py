@@ -31,6 +31,7 @@ class Session:
         count: The updates that were heard.
         trend: The batch losses.
         sample: The first batches.
+        batch: Gives that of the row being heard. None unless its step ran singly and guarded.
         is_guarded: Whether a listener undoes blow-ups.
         failure: Why a listener gave the run up.
     """
@@ -51,6 +52,7 @@ class Session:
         self.steps = self._rollbacks = self._batch = 0
         self.epoch = self.first_epoch = -1
         self._history = getattr(model, "history", None)
+        self.batch: Any = None
         self._unheard: list[Output] = []
 
     @classmethod
@@ -184,13 +186,16 @@ class Session:
             return self.driver.loop(details, steerings)
         batch = self.driver.next_batch() if batch is None else batch
         steering = np.array(self.rate.steering(count.expected(0))) if is_steered else None
-        return self.driver.step(details[0], batch, steering)
+        output = self.driver.step(details[0], batch, steering)
+        return output if self.is_guarded else output._replace(batch=None)  # Or it would fill the memory.
 
     def deliver(self) -> None:
         """Fetches the waiting rows from the device, and tells the listeners."""
         self.count.unheard = 0
         while self._unheard:
-            for decoded in self._unheard.pop(0).steps():
+            output = self._unheard.pop(0)
+            self.batch = output.batch
+            for decoded in output.steps():
                 row, rollbacks = self.count.row(*decoded), self._rollbacks
                 if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
                     raise ValueError(

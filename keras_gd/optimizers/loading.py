@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_gd.support import keras_internals as internals
@@ -16,6 +17,11 @@ class _Waiting:
 
     loaded: tuple[np.ndarray, ...]
     replaced: list[np.ndarray]  # Of the variables that exist before `build`.
+
+
+def _stem(name: str) -> str:
+    """The same for a class, such as `RMSprop`, and for its objects, such as "rmsprop_1"."""
+    return "".join(filter(str.isalpha, name.lower()))
 
 
 class PatientOptimizer(internals.OpenOptimizer):
@@ -31,6 +37,12 @@ class PatientOptimizer(internals.OpenOptimizer):
 
     def load_own_variables(self, store: Any) -> None:
         count, existing = len(store.keys()), len(self.variables)
+        if count > 2 and self._is_another_kind(name := internals.saved_name(store)):
+            # Its slots may have our shapes, but a mean square is no velocity.
+            warnings.warn(
+                f"The saved state is that of {name!r}, so {self.name!r} does not use it.", stacklevel=2
+            )
+            return
         if self.built or count <= existing or any(np.shape(store[str(index)]) for index in range(existing)):
             super().load_own_variables(store)
             return
@@ -38,6 +50,11 @@ class PatientOptimizer(internals.OpenOptimizer):
         self._waiting = _Waiting(loaded, [variable.numpy() for variable in self.variables])
         for variable, value in zip(self.variables, loaded, strict=False):
             variable.assign(value)
+
+    def _is_another_kind(self, name: str) -> bool:
+        kinds = dir(keras.optimizers) + [key.partition(">")[2] for key in keras.saving.get_custom_objects()]
+        own = [self.name, *(kind.__name__ for kind in type(self).__mro__)]
+        return _stem(name) in set(map(_stem, kinds)) - set(map(_stem, own)) - {""}
 
     def outlast_loading(self, variable: Variable) -> None:
         """Its value of now stays, even if the loaded state turns out to be for other variables."""
@@ -53,9 +70,19 @@ class PatientOptimizer(internals.OpenOptimizer):
             start = len(replaced)  # These are in place, and may have been set since.
             for variable, value in zip(self.variables[start:], loaded[start:], strict=True):
                 variable.assign(value)
+            self._warn_if_schedule_is_over()
             return
         message = f"The state loaded into {self.name!r} is for other variables, so it is not used."
         warnings.warn(message, stacklevel=2)
         for variable, value, before in zip(self.variables, loaded, replaced, strict=False):
             if variable.numpy() == value:
                 variable.assign(before)
+
+    def _warn_if_schedule_is_over(self) -> None:
+        is_schedule = isinstance(internals.given_rate(self), keras.optimizers.schedules.LearningRateSchedule)
+        if is_schedule and int(self.iterations.numpy()) and float(self.learning_rate) == 0:
+            warnings.warn(
+                f"The state loaded into {self.name!r} is at update {self.iterations.numpy()}, where its "
+                "schedule gives a rate of 0. To start it afresh, call `load_weights` before `compile`.",
+                stacklevel=3,
+            )

@@ -67,6 +67,11 @@ def values(variables: Iterable[keras.Variable]) -> list[Array]:
     return [v.value for v in variables] if in_stateless_scope() else [v._value for v in variables]
 
 
+def saved_name(store: Any) -> str:
+    """The name of the object whose variables a file holds, or "". It is an attribute of their HDF5 group."""
+    return getattr(getattr(store.keys(), "_mapping", None), "attrs", {}).get("name", "")
+
+
 def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
     """The optimizer that owns the rate and the count, also under loss scaling."""
     return getattr(optimizer, "inner_optimizer", optimizer)

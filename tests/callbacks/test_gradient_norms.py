@@ -185,3 +185,14 @@ def test_a_large_variables_ratio_in_one_fit_after_another(mode):
     for start in 100, 88:
         fit_rows(model, np.ones((12, LARGE)), norms)
         assert_allclose(norms.history["update_ratio/layer/w"], 1 / (start + 1 - updates), rtol=1e-3)
+
+
+def test_the_summary_measures_layers_against_all_heads():
+    norms = {"trunk/w": [1e4], "price/w": [1e4], "kind/w": [1]}
+    history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
+    assert "exploding" in summarize(history, [], None)
+    assert summarize(history, [], None, heads=2).count(" ok") == 3
+
+
+def test_the_summary_names_a_rate_that_is_far_too_small():
+    assert "try a larger rate" in summary([], rate=1e-8, kind=GD)[1]

@@ -77,14 +77,31 @@ def test_it_does_not_hide_a_validation_loss_that_is_nan(epochs):
     assert "`val_loss` is nan" in done.message and "validation data" in done.message
 
 
-def test_an_outlier_costs_one_cut_and_not_the_run():
-    (model, x, y), guard = regression(AdaptiveGD(0.03)), Rollback()
-    y[40] = 300
-    losses = model.fit(x, y, epochs=9, batch_size=16, shuffle=False, callbacks=[guard], verbose=0).history[
-        "loss"
-    ]
-    assert (len(losses), guard.rollbacks) == (9, 1)
-    assert len(guard.messages) == 2 and "outliers" in guard.messages[1]
+@pytest.mark.parametrize("per_execution", [1, 4])
+def test_an_outlier_costs_at_most_one_cut(per_execution):
+    (model, x, y), guard = regression(AdaptiveGD(0.03), steps_per_execution=per_execution), Rollback()
+    x, y = np.tile(x, (4, 1)), np.tile(y, (4, 1))
+    y[200] = 300
+    history = model.fit(x, y, epochs=9, batch_size=16, shuffle=False, callbacks=[guard], verbose=0).history
+    assert len(history["loss"]) == 9 and guard.rollbacks <= (per_execution > 1)
+    assert "outliers" in guard.messages[-1]
+
+
+@pytest.mark.parametrize("batch_size", [8, 32])
+def test_a_rare_class_is_no_blow_up_and_the_run_is_as_without_rollback(batch_size):
+    x = np.random.default_rng(0).normal(size=(640, 2)).astype("float32")
+    x[:32] = -abs(x[:32])  # The first batches miss the class.
+    y, guard, weights = np.float32(x.sum(axis=1) > 3), Rollback(), []
+    for callbacks in [], [guard]:
+        keras.utils.set_random_seed(0)
+        prior = keras.initializers.Constant(-5)
+        model = keras.Sequential([keras.layers.Dense(1, "sigmoid", bias_initializer=prior)])
+        model.compile(AdaptiveGD(), "binary_crossentropy")
+        options = {"class_weight": {0: 1, 1: 50}, "shuffle": False, "verbose": 0}
+        model.fit(x, y, batch_size, epochs=2, callbacks=callbacks, **options)
+        weights.append(model.get_weights()[0])
+    assert guard.rollbacks == 0 and guard.messages
+    assert_allclose(*weights, rtol=1e-5)
 
 
 def test_a_run_that_is_rolled_back_in_each_epoch_is_no_success():

@@ -213,3 +213,21 @@ def test_one_output_for_all_inputs_is_a_failure_unless_the_model_is_made_so(stat
     assert done.status == status
     assert ("one output for all inputs" in done.message) == (status == "stalled")
     assert_allclose(model.predict(x, verbose=0), x[:, 0].mean() + 5, atol=0.02)
+
+
+def test_a_frozen_base_that_saturates_is_a_failure():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.layers.Dense(8, "tanh", trainable=False), keras.layers.Dense(1)])
+    model.compile(GD(0.05), "mse")
+    x, done = regression(GD())[1], StopWhen(stop.absolute_f(1e-4), restore_best_weights=True)
+    model.fit(x + 5000, x[:, :1] + 5, batch_size=50, epochs=99, shuffle=False, callbacks=[done], verbose=0)
+    assert done.status == "stalled"
+    assert "one output for all inputs" in done.message and done.message.endswith("weights are restored.")
+
+
+def test_a_dead_network_is_not_told_to_run_longer():
+    (model, x, y), done = regression(GD(0.05)), StopWhen()
+    model.layers[0].bias.assign(np.full(8, 1e4))
+    model.fit(x, y, batch_size=64, epochs=15, callbacks=[done], verbose=0)
+    assert done.status == "exhausted"
+    assert "one output for all inputs" in done.message

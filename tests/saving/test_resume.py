@@ -137,3 +137,25 @@ def test_a_rate_set_after_loading_outlasts_state_for_other_variables(rate, expec
     with pytest.warns(UserWarning, match="for other variables"):
         train(model, x, y)
     assert (model.optimizer.learning_rate.numpy(), model.optimizer.iterations.numpy()) == (expected, 5)
+
+
+@pytest.mark.parametrize("kind", [keras.optimizers.RMSprop, lambda: AdaptiveGD(beta=0)])
+def test_another_optimizers_state_of_the_same_shapes_is_not_used(kind, tmp_path):
+    model, x, y = regression(kind())
+    train(model, x, y)
+    with pytest.warns(UserWarning, match="so 'momentum' does not use it"):
+        loaded = through_weights_file(model, Momentum, tmp_path)
+    model.compile(Momentum(), "mse")
+    train(model, x, y)
+    train(loaded, x, y)
+    assert_array_equal(loaded.get_weights()[0], model.get_weights()[0])
+
+
+def test_a_loaded_schedule_that_is_over_is_pointed_out(tmp_path):
+    def make():
+        return Momentum(keras.optimizers.schedules.CosineDecay(0.1, 5))
+
+    model, x, y = regression(make())
+    train(model, x, y)
+    with pytest.warns(UserWarning, match="at update 5.*before `compile`"):
+        train(through_weights_file(model, make, tmp_path), x, y)
