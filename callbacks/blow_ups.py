@@ -1,0 +1,83 @@
+"""Tells a blow-up from noise, for `Rollback`."""
+
+import math
+from typing import Any
+
+from keras_gd.backends.snapshot import Snapshot, size_of
+from keras_gd.callbacks.probe import sample
+from keras_gd.callbacks.probe.row import Row
+from keras_gd.callbacks.probe.session import Session
+
+MANY_TIMES = 10
+LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
+LEAST_SAMPLES = 16  # Smaller batches are judged together.
+LEAP = 2  # Weights that grow so many times in an epoch are tried on the first batch.
+
+
+class Judge:
+    """Holds each loss against the best window of losses so far.
+
+    Attributes:
+        first: The first loss.
+        level: The highest loss of the best window.
+        window: The sound losses since the last window was closed.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.first = self.level = math.nan
+        self._best_mean = math.inf
+        self._size = size_of(session.weights(trainable=True))
+        self.forget_window()
+
+    def forget_window(self) -> None:
+        self.window: list[float] = []
+        self._pool: list[tuple[Row, Any]] = []  # With their batches.
+
+    def close_window(self) -> None:
+        mean = sum(self.window) / len(self.window)
+        if mean < self._best_mean:
+            self._best_mean, self.level = mean, max(self.window)
+        self.window = []
+
+    def pooled(self, row: Row) -> float | None:
+        """The mean loss of this row and those before it, once they are enough to judge."""
+        self._pool.append((row, self._session.batch))
+        samples = sum(one.samples for one, _ in self._pool)
+        loss = sum(one.samples * (one.loss or 0) for one, _ in self._pool) / samples
+        if samples < LEAST_SAMPLES and self._session.params.get("steps") != 1 and math.isfinite(loss):
+            return None
+        self._batches, self._pool = [batch for _, batch in self._pool], []
+        if math.isnan(self.first) and math.isfinite(loss):
+            self.first = self.level = loss
+        return loss
+
+    def is_usual(self, loss: float) -> bool:
+        return math.isfinite(loss) and loss <= self._ceiling(self.level)
+
+    def excuses(self, loss: float, good: Snapshot, has_cut: bool) -> bool:
+        """Whether the last pooled loss is high at any weights, so that no cut of the rate would help."""
+        if not math.isfinite(loss):
+            return False
+        before = sample.loss_at(self._session, good, [batch and batch() for batch in self._batches])
+        if before is not None:
+            is_outlier = before - self.level > (loss - self.level) / 3
+        else:  # The batch is gone. Once a cut has not helped, the first batch tells if the weights are sound.
+            usual = sample.first_loss(self._session) if has_cut else None
+            is_outlier = usual is not None and usual <= self.first + (loss - self.first) / MANY_TIMES**2
+        self.level = max(self.level, loss) if is_outlier else self.level
+        return is_outlier
+
+    def fault_of_weights(self) -> str | None:
+        """For weights that no loss has tested yet."""
+        size = size_of(self._session.weights(trainable=True))
+        if math.isfinite(self._size) and not math.isfinite(size):
+            return "The weights were not finite"
+        loss = sample.first_loss(self._session) if size > LEAP * self._size else None
+        if loss is not None and (math.isnan(loss) or loss > self._ceiling(max(self.first, self.level))):
+            return f"The loss on the first batch reached {loss:.4g}"
+        self._size = size
+        return None
+
+    def _ceiling(self, level: float) -> float:
+        return level + max((MANY_TIMES - 1) * abs(level), LOST_GAIN * (self.first - level))
