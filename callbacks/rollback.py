@@ -117,8 +117,9 @@ class Rollback(Listener):
     def end(self) -> None:
         if self.session.failure:
             self._restore()  # Keras may have put the moving averages in since.
+        if self._good:
+            del self._judge  # It holds the session, and so some batches.
         self._good = self._candidate = None
-        vars(self).pop("_judge", None)  # It holds the session, and so the model.
 
     def _roll_back(self, event: str) -> None:
         session = self.session
