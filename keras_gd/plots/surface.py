@@ -1,5 +1,6 @@
 """A function of two numbers, sampled for a picture."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -54,11 +55,33 @@ class Surface:
     def sampled(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         across, up = (np.linspace(low, high, GRID) for low, high in limits)
         points = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
-        values = self._in_a_graph(points) if is_tensor(self.function.output) else None
-        return across, up, np.reshape(list(map(self, points)) if values is None else values, (GRID, GRID))
+        return across, up, self._values(points).reshape(GRID, GRID)
 
-    def _in_a_graph(self, points: np.ndarray) -> np.ndarray | None:
-        """Far faster than TensorFlow's operations one by one. None if no trace does what f does."""
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        """By the first quick way that agrees with single calls."""
+        some = slice(None, None, len(points) // 7)
+        expected = list(map(self, points[some]))
+        ways = {self._in_a_graph: is_tensor(self.function.output), self._by_rows: not self.function.variables}
+        for way in filter(ways.get, ways):
+            with contextlib.suppress(Exception):  # A fault of f's own comes up again in the single calls.
+                values = way(points)
+                values = np.where(np.isfinite(values), values, np.nan)
+                if np.allclose(values[some], expected, self.function.eps**0.5, 0, equal_nan=True):
+                    return values
+        return np.array(list(map(self, points)))
+
+    def _by_rows(self, points: np.ndarray) -> np.ndarray:
+        """Many an f, such as `x[0] ** 2 + x[1]`, also works with a row of values in place of each number."""
+        function, rows = self.function, []
+        for row in np.split(points, GRID):
+            leaves = [np.moveaxis(leaf, 0, -1) for leaf in function.layout.split(row)]
+            rows.append(
+                np.asarray(function.f(function.layout.pack(leaves), *function.args), float).reshape(GRID)
+            )
+        return np.concatenate(rows)
+
+    def _in_a_graph(self, points: np.ndarray) -> np.ndarray:
+        """Far faster than TensorFlow's operations one by one."""
 
         def each(function: Function, points: tf.Tensor) -> list[tf.Tensor]:
             def record(index: tf.Tensor, values: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
@@ -71,21 +94,10 @@ class Surface:
                 tf.while_loop(lambda i, _: i < GRID * GRID, record, start, parallel_iterations=1)[1].stack()
             ]
 
-        try:
-            function = self._on_tensors()
-            inputs = points.astype(function.layout.dtype)
-            traced = graphs.trace(
-                functools.partial(each, function), [tf.TensorSpec(inputs.shape, inputs.dtype)]
-            )
-            (values,) = traced(inputs)
-        except Exception:  # A fault of f's own comes up again in the eager calls.
-            return None
-        values = np.where(np.isfinite(values), values, np.nan)
-        some = slice(None, None, len(points) // 7)
-        is_same = np.allclose(
-            values[some], list(map(self, points[some])), function.eps**0.5, 0, equal_nan=True
-        )
-        return values if is_same else None
+        function = self._on_tensors()
+        inputs = points.astype(function.layout.dtype)
+        traced = graphs.trace(functools.partial(each, function), [tf.TensorSpec(inputs.shape, inputs.dtype)])
+        return traced(inputs)[0]
 
     def rises(self, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The change in f across the point along each axis: the gradient, in units of the steps."""

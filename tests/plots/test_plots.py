@@ -178,3 +178,19 @@ def test_a_run_that_falls_without_bound_leaves_a_plain_picture():
     runs = {"good": minimize(bowl, [3, 1], trace=True), "wrong sign": run(10, lambda x: -bowl(x))}
     ax = plots.convergence(runs)
     assert ax.get_yscale() == "linear" and -100 < ax.get_ylim()[0] < -14
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x[0] ** 2 - 3 * x[1],
+        lambda x: x[0] ** 2 - 3 * np.mean(x[1]),
+        lambda x: x[0] ** 2 - 3 * x[1] * 2 / np.size(x),
+        lambda x: math.pow(x[0], 2) - 3 * x[1],
+        lambda x: tf.reduce_sum(x[0] ** 2 - 3 * x[1]),
+    ],
+    ids=["takes rows", "mixes a row", "counts", "math", "TensorFlow"],
+)
+def test_the_surface_is_that_of_single_calls(f):
+    across, up, values = surface.Surface(f, [0, 0], ()).sampled(np.array([[-1, 2], [3, 5]]))
+    np.testing.assert_allclose(values, across**2 - 3 * up[:, None])
