@@ -111,15 +111,15 @@ def test_only_a_coordinate_that_f_ignores_is_said_not_to_have_moved():
     assert "1 of the 2 numbers of x never moved" in minimize(lambda x: (x[0] - 3) ** 2, [1, 1]).message
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_stiff_penalty_in_float32(seed):
-    covariance = np.cov(np.random.default_rng(seed).normal(0, 0.02, (10, 60)))
+@pytest.mark.parametrize("size", [5, 10, 40])
+def test_a_stiff_penalty_in_float32(size):
+    covariance = np.cov(np.random.default_rng(0).normal(0, 0.02, (size, 6 * size)))
 
     def risk(w):
         variance = tf.tensordot(w, tf.linalg.matvec(covariance.astype("float32"), w), 1)
         return variance + 1e4 * (tf.reduce_sum(w) - 1) ** 2
 
-    starts = np.float32([[0.1] * 10, [0] * 10])
+    starts = np.float32([[1 / size] * size, [0] * size])
     for result in minimize(risk, starts[0]), *minimize_many(risk, starts).results:
         assert result.success and result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=1e-3)
 
@@ -146,6 +146,12 @@ def test_an_exact_fit_with_weights_that_start_and_end_at_zero(dtype, rule):
     f, best = least_squares([1, 0, 3, 0, 0], 0, dtype)
     result = minimize(f, np.zeros(5, dtype), GD(0.1), stop=rule)
     assert result.success and result.x == pytest.approx(best, abs=1e-4)
+
+
+def test_a_plain_bowl_in_float32_is_spared_the_search_along_its_axes():
+    f, _ = least_squares(np.ones(40), 1, "float32")
+    result = minimize(f, np.zeros(40, "float32"))
+    assert result.success and result.nfev < 4 * 40
 
 
 def test_a_small_weight_that_has_hardly_left_zero_is_no_success():

@@ -43,7 +43,6 @@ class Compiled:
         self._lowest: tuple[float, Run, int] | None = None
         shapes = tuple((x.dtype, tuple(x.shape)) for x in tf.nest.flatten([self._settings, self._tensors]))
         self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
-        self._call(self._tensors, 0, 0.0, 0.0)  # XLA compiles, or refuses, at the first call.
 
     def _traced(self, layout: Any) -> Callable[..., Any]:
         rows = self._rows
@@ -53,7 +52,9 @@ class Compiled:
 
         inputs = self._settings, self._tensors, tf.zeros(3, tf.float64)
         specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
-        return tf.function(program, autograph=False, jit_compile=True).get_concrete_function(*specs)
+        traced = tf.function(program, autograph=False, jit_compile=True).get_concrete_function(*specs)
+        traced(*inputs)  # XLA compiles, or refuses, at the first call.
+        return traced
 
     def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
         return self._program(self._settings, run, tf.constant(np.array([ticks, floor, ceiling], float)))

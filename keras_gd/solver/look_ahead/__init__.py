@@ -1,13 +1,14 @@
 """The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
 
-`searches` looks for one, `faults` for reasons why finding none would prove nothing, and both use a `Scout`.
+`searches` and `valleys` look for one, and `faults` for reasons why finding none would prove nothing.
+All use a `Scout`.
 """
 
 import functools
 
 from keras_gd.problem import Problem
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver.look_ahead import faults, searches
+from keras_gd.solver.look_ahead import faults, searches, valleys
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.base import Origin, Point
@@ -17,7 +18,7 @@ from keras_gd.solver.methods.descent import LBFGS
 
 def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Look:
     """Each test takes and returns a `Look`, and runs only for the starts where nothing was found yet."""
-    xp, differences, traced = loop.xp, problem.differences, problem.traced
+    xp, differences, traced, size = loop.xp, problem.differences, problem.traced, problem.layout.size
     if differences is not None and differences.sharpen(point.x.astype(loop.space.dtype), point.f):
         point = loop.point(point.x)
     tests = {
@@ -27,14 +28,14 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         searches.from_here: bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
         searches.from_nearby: True,
         searches.across: True,
-        searches.along_axes: problem.eps >= SINGLE and 1 < problem.layout.size <= MOST_NUMBERS,
+        valleys.along_the_floor: problem.eps >= SINGLE and differences is None and 1 < size <= MOST_NUMBERS,
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,
         faults.edge: True,
         faults.wall: True,
     }
-    scout = Scout(loop, problem.layout.size, differences)
+    scout = Scout(loop, size, differences)
     point = Point(*(xp.cast(part, "float64") for part in point))
     look = Look(point, int(Finding.NOTHING))
     for test in filter(tests.get, tests):

@@ -6,7 +6,6 @@ import itertools
 import numpy as np
 
 from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
-from keras_gd.solver.methods import bfgs
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS, reach, sizes
@@ -15,7 +14,6 @@ from keras_gd.support.arrays import Array
 STEPS = 60
 NUDGE = 1e-4
 BALANCINGS = 5
-ROUNDS, STRETCH = 4, 30
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
 LEVEL_GROUPS = 8
@@ -23,7 +21,7 @@ LEVEL_GROUPS = 8
 
 def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """In each coordinate's own units, where the run that it tests most likely did not work."""
-    look, best = _descent(scout, look, point, origin, abs(point.x))
+    look, best = short_descent(scout, look, point, origin, abs(point.x))
     return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
@@ -36,11 +34,11 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
     start = xp.when(is_other, lambda _, new: new, one, other)
     look, units = _units_of_curvature(scout, look, point, origin, nudge)
-    look, best = _descent(scout, look, start, origin, units)
+    look, best = short_descent(scout, look, start, origin, units)
     return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
 
 
-def _descent(scout: Scout, look: Look, start: Point, origin: Origin, units: Array) -> tuple[Look, Point]:
+def short_descent(scout: Scout, look: Look, start: Point, origin: Origin, units: Array) -> tuple[Look, Point]:
     method = LBFGS(50 if scout.size <= 10_000 else 5)
     memory = method.start(scout.xp, scout.space, start, origin, units)
     return scout.descent(look, start, origin, method, memory, STEPS)
@@ -83,27 +81,6 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 def _along_a_kink(scout: Scout, look: Look, point: Point, origin: Origin, beside: Point) -> Look:
     with scout.short_differences():  # The usual ones would reach across the kink.
         look, best = scout.descent(look, beside, origin, BFGS(), None, STEPS + 30 * scout.size)
-    return scout.weighed(look, point, origin, best, Finding.LOWER)
-
-
-def along_axes(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
-    """In float32, the short steps of a descent cannot feel the floor of a narrow, slanting valley. Long
-    probes along the axes of f's curvature can, and each round of them finds those axes better."""
-    xp, space = scout.xp, scout.space
-    rise = xp.maximum(0.1 * scale_of_f(xp, point, origin), 1e-3 * abs(point.f))  # Of f, along each axis.
-    rise = np.reshape(rise, (*point.x.shape[:-1], 1))
-    axes = NUDGE * reach(xp, point.x, origin)[..., None] * np.eye(scout.size)
-    for _ in range(ROUNDS):
-        moves, changes = np.empty_like(axes), np.empty_like(axes)
-        for row in range(scout.size):
-            look, probe = scout.probe(look, point.x + axes[..., row, :])
-            moves[..., row, :], changes[..., row, :] = probe.x - point.x, probe.g - point.g
-        products = np.nan_to_num(moves @ changes.swapaxes(-1, -2), posinf=0, neginf=0)
-        curvatures, turn = np.linalg.eigh(products + products.swapaxes(-1, -2))
-        stretch = np.fmin(np.sqrt(2 * rise / abs(curvatures)), STRETCH)
-        axes = stretch[..., None] * (turn.swapaxes(-1, -2) @ moves)
-    memory = bfgs.aimed(xp, space, point, axes.swapaxes(-1, -2) @ axes / rise[..., None])
-    look, best = scout.descent(look, point, origin, BFGS(), memory, STEPS)
     return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
