@@ -40,17 +40,23 @@ class Judge:
             self._best_mean, self.level = mean, max(self.window)
         self.window = []
 
-    def pooled(self, row: Row) -> float | None:
+    def pooled(self, row: Row, good: Snapshot) -> float | None:
         """The mean loss of this row and those before it, once they are enough to judge."""
         self._pool.append((row, self._session.batch))
         samples = sum(one.samples for one, _ in self._pool)
         loss = sum(one.samples * (one.loss or 0) for one, _ in self._pool) / samples
-        if samples < LEAST_SAMPLES and self._session.params.get("steps") != 1 and math.isfinite(loss):
+        is_enough = samples >= LEAST_SAMPLES or len(self._pool) == self._session.params.get("steps")
+        if math.isfinite(loss) and not is_enough:
             return None
         self._batches, self._pool = [batch for _, batch in self._pool], []
         if math.isnan(self.first) and math.isfinite(loss):
-            self.first = self.level = loss
+            # The later of several batches may hold a blow-up already.
+            start = self._loss_at(good) if len(self._batches) > 1 else None
+            self.first = self.level = loss if start is None else min(loss, start)
         return loss
+
+    def _loss_at(self, state: Snapshot) -> float | None:
+        return sample.loss_at(self._session, state, [batch and batch() for batch in self._batches])
 
     def is_usual(self, loss: float) -> bool:
         return math.isfinite(loss) and loss <= self._ceiling(self.level)
@@ -59,8 +65,7 @@ class Judge:
         """Whether the last pooled loss is high at any weights, so that no cut of the rate would help."""
         if not math.isfinite(loss):
             return False
-        before = sample.loss_at(self._session, good, [batch and batch() for batch in self._batches])
-        if before is not None:
+        if (before := self._loss_at(good)) is not None:
             is_outlier = before - self.level > (loss - self.level) / 3
         else:  # The batch is gone. Once a cut has not helped, the first batch tells if the weights are sound.
             usual = sample.first_loss(self._session) if has_cut else None

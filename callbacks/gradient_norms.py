@@ -3,6 +3,8 @@
 import math
 import os
 
+import keras
+
 from keras_gd.callbacks.gradient_summary import summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
@@ -47,9 +49,16 @@ class GradientNorms(Listener):
         self.history, self._names, self._logged_epoch = {}, dict[int, str](), -1
         self._lost_at: int | None = None
         self._untrained: list[str] = []
-        self._heads = len(getattr(self.session.model, "outputs", None) or [None])
         if self.log_dir is not None and self.session.driver.is_chief:
             self._log = events.EventLog(self.log_dir)
+
+    def before_first_step(self) -> None:
+        session = self.session
+        if session.has_stock_step and session.model.built and not session.model.trainable_weights:
+            raise ValueError("`GradientNorms` needs a trainable weight. All of this model's are frozen.")
+        batch = session.sample[0]
+        targets = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
+        self._heads = len(keras.tree.flatten(targets)) or 1
 
     @property
     def _wants_next(self) -> bool:

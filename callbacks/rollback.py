@@ -68,19 +68,19 @@ class Rollback(Listener):
             raise ValueError("`Rollback` needs a `train_step` that logs a value named `loss`.")
         if self.session.failure or (row.skipped and math.isfinite(row.loss)):
             return
-        if (loss := self._judge.pooled(row)) is not None:
-            self._take(loss)
-
-    def _take(self, loss: float) -> None:
         assert self._good is not None
+        if (loss := self._judge.pooled(row, self._good)) is not None:
+            self._take(loss, self._good)
+
+    def _take(self, loss: float, good: Snapshot) -> None:
         judge = self._judge
+        if math.isnan(self._good_loss):
+            self._good_loss = judge.first
         if not judge.is_usual(loss):
-            if not judge.excuses(loss, self._good, has_cut=self.rollbacks > 0):
+            if not judge.excuses(loss, good, has_cut=self.rollbacks > 0):
                 self._roll_back(f"The loss reached {loss:.4g}")
                 return
             self._report(f"The loss reached {loss:.4g}, but its batch is to blame: rare classes or outliers?")
-        if math.isnan(self._good_loss):
-            self._good_loss = loss
         # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
         if self._candidate and loss <= judge.level:
             self._good, self._good_loss = self._candidate, loss

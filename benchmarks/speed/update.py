@@ -15,6 +15,10 @@ SIZES = {"200 small variables": appliers.small(200), "100M weights": appliers.la
 
 
 def side_by_side(work, shapes, pairs=PAIRS, is_large=False):
+    if BACKEND == "jax":
+        import jax
+
+        jax.clear_caches()  # Or a first call would find the programs of an earlier row with the same shapes.
     for name, applier in INTERFACES.items():
         for make in pairs[0]:
             applier(make(), [(2,)])()  # What a process does only once is neither side's.

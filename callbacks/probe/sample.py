@@ -77,7 +77,7 @@ def _predictions(model: keras.Model, batches: list[Any]) -> Any:
 
 
 def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
-    x, y, _ = _joined(batches)
+    y = _joined([batch[1] for batch in batches])
     if y is None or _are_constant(y) or not _are_constant(_predictions(model, batches)):
         return False
     # Give it every chance to respond: live units, and inputs that saturate none.
@@ -85,8 +85,15 @@ def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
     for weight in filter(_is_float, model.weights):
         shape = tuple(weight.shape)
         weight.assign(random.normal(0, np.prod(shape[:-1]) ** -0.5, shape) if shape[1:] else np.ones(shape))
-    x = keras.tree.map_structure(lambda part: part - part[:1] if _is_float(part) else part, x)
-    return not _are_constant(model(x, training=False))
+
+    def centred(part: Any, first: Any) -> Any:
+        if not _is_float(part):
+            return part
+        part, first = (keras.ops.convert_to_tensor(one, sparse=False) for one in (part, first))
+        return part - first[:1]
+
+    inputs = [[keras.tree.map_structure(centred, batch[0], batches[0][0])] for batch in batches]
+    return not _are_constant(_predictions(model, inputs))
 
 
 def _is_float(part: Any) -> bool:

@@ -72,13 +72,16 @@ class Surface:
 
     def _by_rows(self, points: np.ndarray) -> np.ndarray:
         """Many an f, such as `x[0] ** 2 + x[1]`, also works with a row of values in place of each number."""
-        function, rows = self.function, []
-        for row in np.split(points, GRID):
+        function, grid = self.function, points.reshape(GRID, GRID, 2)
+
+        def at(row: np.ndarray) -> np.ndarray:
             leaves = [np.moveaxis(leaf, 0, -1) for leaf in function.layout.split(row)]
-            rows.append(
-                np.asarray(function.f(function.layout.pack(leaves), *function.args), float).reshape(GRID)
-            )
-        return np.concatenate(rows)
+            return np.asarray(function.f(function.layout.pack(leaves), *function.args), float).reshape(GRID)
+
+        values, by_columns = (np.array(list(map(at, rows))) for rows in (grid, grid.swapaxes(0, 1)))
+        if not np.allclose(values, by_columns.T, 10 * function.eps, 0, equal_nan=True):
+            raise ValueError("f mixes the points of a row, as a sum does.")
+        return values.ravel()
 
     def _in_a_graph(self, points: np.ndarray) -> np.ndarray:
         """Far faster than TensorFlow's operations one by one."""

@@ -69,7 +69,8 @@ def values(variables: Iterable[keras.Variable]) -> list[Array]:
 
 def saved_name(store: Any) -> str:
     """The name of the object whose variables a file holds, or "". It is an attribute of their HDF5 group."""
-    return getattr(getattr(store.keys(), "_mapping", None), "attrs", {}).get("name", "")
+    group = getattr(store, "_h5_entry_group", None) or getattr(store.keys(), "_mapping", None)  # New, old.
+    return getattr(group, "attrs", {}).get("name", "")
 
 
 def inner(optimizer: keras.Optimizer) -> keras.Optimizer:

@@ -196,3 +196,10 @@ def test_the_summary_measures_layers_against_all_heads():
 
 def test_the_summary_names_a_rate_that_is_far_too_small():
     assert "try a larger rate" in summary([], rate=1e-8, kind=GD)[1]
+
+
+def test_a_model_that_is_all_frozen_is_refused():
+    model = parabola(GD())
+    model.trainable = False
+    with pytest.raises(ValueError, match="frozen"):
+        fit_ones(model, GradientNorms())

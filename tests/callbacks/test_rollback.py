@@ -145,3 +145,10 @@ def test_weights_that_grow_fast_towards_a_minimum_are_no_blow_up():
     model, guard = parabola(GD(0.25), start=0.001), Rollback()
     model.fit(np.ones((16, 1)), np.full((16, 1), 1000.0), epochs=3, callbacks=[guard], verbose=0)
     assert guard.messages == []
+
+
+@pytest.mark.parametrize("batches", [3, 20])
+def test_a_blow_up_within_the_first_small_batches(batches):
+    model, guard = parabola(GD(2.0)), Rollback(retries=0)
+    fit_ones(model, guard, batches=batches)
+    assert weight(model) == 1 and "No retries are left" in guard.messages[0]

@@ -194,3 +194,11 @@ def test_a_run_that_falls_without_bound_leaves_a_plain_picture():
 def test_the_surface_is_that_of_single_calls(f):
     across, up, values = surface.Surface(f, [0, 0], ()).sampled(np.array([[-1, 2], [3, 5]]))
     np.testing.assert_allclose(values, across**2 - 3 * up[:, None])
+
+
+def test_a_sum_that_mixes_only_some_rows():
+    def f(x):
+        return x[0] + np.sum(np.maximum(0, 0.04 - (x[0] - 1) ** 2 - (x[1] - 0.3) ** 2))
+
+    across, up, values = surface.Surface(f, [0, 0], ()).sampled(np.array([[-4, 4], [-4, 4]]))
+    np.testing.assert_allclose(values, [[f([a, b]) for a in across] for b in up])

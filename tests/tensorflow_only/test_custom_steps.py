@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import scipy.sparse
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
@@ -121,3 +122,12 @@ def test_batches_of_other_shapes_and_structures_in_later_fits():
             callbacks = [GradientNorms(every=2)] if model is ours else []
             model.fit(x, x[:, 0], shuffle=False, verbose=0, callbacks=callbacks, **options)
     assert_allclose(ours.get_weights()[0], plain.get_weights()[0], rtol=1e-6)
+
+
+def test_a_dead_network_on_sparse_input_is_a_failure():
+    x = scipy.sparse.random(64, 5, density=0.5, format="csr", dtype="float32", random_state=0)
+    dead = keras.layers.Dense(8, "relu", bias_initializer=keras.initializers.Constant(-99))
+    model, done = keras.Sequential([dead, keras.layers.Dense(1)]), StopWhen()
+    model.compile(GD(0.25), "mse")
+    model.fit(x, x.toarray()[:, 0] + 5, batch_size=64, epochs=99, callbacks=[done], verbose=0)
+    assert done.status == "stalled"
