@@ -87,6 +87,9 @@ class Rollback(Listener):
         self._candidate = None
         judge.window.append(loss)
 
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        """With this hook, Keras spares the thread that keeps steps from waiting. Here each has waited."""
+
     def end_execution(self) -> None:
         if self.session.failure:
             self._restore()  # The rest of the execution has run since.
