@@ -13,12 +13,12 @@ from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.step import patched
 from keras_gd.callbacks.schedule import Schedule
+from keras_gd.stop.verdict import NOISE_MARGIN
 from keras_gd.support import arguments, extras
 from keras_gd.support import keras_internals as internals
 
 SMOOTHING = 9  # Updates.
 BLOW_UP = 4  # Times the first loss.
-NOISE_MARGIN = 4  # Standard errors, by which the loss must fall.
 SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
 
 

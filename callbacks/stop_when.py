@@ -170,9 +170,8 @@ class StopWhen(RuleCallback):
     def _judged(self, ending: tuple[Status, str]) -> tuple[Status, str]:
         session, progress = self.session, self._progress
         trend = session.trend if session.trend.count or not self.reads_value else self._values
-        status, message = verdict.judge(*ending, trend, progress.fell_unseen, progress.first_losses)
-        if status is not Status.DIVERGED and (spoilt := verdict.spoilt(session.weights(trainable=True))):
-            return spoilt
+        weights = session.weights(trainable=True)
+        status, message = verdict.judge(*ending, trend, weights, progress.fell_unseen, progress.first_losses)
         last = list(self._values.tail)[-2:]
         is_level = len(last) == 2 and math.isclose(*last, rel_tol=LEVEL)
         is_suspect = status is Status.CONVERGED or (status is Status.EXHAUSTED and is_level)

@@ -21,12 +21,8 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
     """The mean training loss of other batches, at an earlier state."""
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
-        now = Snapshot(state.variables)
-        try:
-            state.restore()
-            return _training_loss(model, batches)
-        finally:
-            now.restore()
+        state.restore(only=model.weights)
+        return _training_loss(model, batches)
 
     return _tried(session, loss, batches)
 

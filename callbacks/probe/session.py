@@ -49,7 +49,7 @@ class Session:
         self.sample: list[Any] = []
         self.failure: str | None = None
         self.is_guarded = self._has_stale_metrics = False
-        self.steps = self._rollbacks = self._batch = 0
+        self.steps = self._rollbacks = self._place_in_epoch = 0
         self.epoch = self.first_epoch = -1
         self._history = getattr(model, "history", None)
         self.batch: Any = None
@@ -108,11 +108,11 @@ class Session:
     @property
     def ends_epoch(self) -> bool:
         """Whether this execution is known to be the last of its epoch."""
-        return self._batch + self.model.steps_per_execution >= (self.params.get("steps") or math.inf)
+        return self._place_in_epoch + self.model.steps_per_execution >= (self.params.get("steps") or math.inf)
 
     def arm(self, batch: int) -> None:
         """Stands in for `train_function` for one call, so that no exception can leave the model changed."""
-        self._batch = batch
+        self._place_in_epoch = batch
         attributes = vars(self.model)
         own = attributes["train_function"]
         if getattr(own, "session", None) is self:

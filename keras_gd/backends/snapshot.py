@@ -25,10 +25,12 @@ class Snapshot:
         self.variables = list(variables)
         self.values = [backend.copy(backend.cell(variable)) for variable in self.variables]
 
-    def restore(self) -> None:
+    def restore(self, only: Sequence[Variable] | None = None) -> None:
+        chosen = set(map(id, self.variables if only is None else only))
         with uninterrupted():
             for variable, value in zip(self.variables, self.values, strict=True):
-                backend.restore(backend.cell(variable), value)
+                if id(variable) in chosen:
+                    backend.restore(backend.cell(variable), value)
 
     def norm(self) -> float:
         return total_norm(self.values)

@@ -66,8 +66,7 @@ class RuleOptimizer(PatientOptimizer):
         value = value if is_symbol or callable(value) else np.asarray(checks.rate(value), backend.widest)
         internals.OpenOptimizer.learning_rate.fset(self, value)
         if not (is_symbol or callable(value)):
-            with backend.eagerly():
-                self.outlast_loading(internals.rate_variable(self))
+            self.outlast_loading(internals.rate_variable(self))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self.rule) | {"lazy": self.lazy}  # type: ignore[call-overload]

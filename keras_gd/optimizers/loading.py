@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_gd.backends import backend
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Variable
 
@@ -59,7 +60,8 @@ class PatientOptimizer(internals.OpenOptimizer):
     def outlast_loading(self, variable: Variable) -> None:
         """Its value of now stays, even if the loaded state turns out to be for other variables."""
         if self._waiting:
-            self._waiting.replaced[list(map(id, self.variables)).index(id(variable))] = variable.numpy()
+            with backend.eagerly():
+                self._waiting.replaced[list(map(id, self.variables)).index(id(variable))] = variable.numpy()
 
     def finish_loading(self) -> None:
         """Once all the variables exist."""

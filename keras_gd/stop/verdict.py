@@ -87,16 +87,11 @@ def not_finite(name: str, value: float, is_validation: bool = False) -> tuple[St
     )
 
 
-def spoilt(variables: Sequence[Variable]) -> tuple[Status, str] | None:
-    """The ending of a run whose last update, which no loss has tested, left a NaN or an infinity."""
-    size = size_of(variables)
-    return None if math.isfinite(size) else not_finite("After the last update, the norm of the weights", size)
-
-
 def judge(
     ending: Status,
     reason: str,
     trend: LossTrend,
+    variables: Sequence[Variable],
     fell_before: Callable[[], bool] = lambda: False,
     head: list[float] | None = None,
 ) -> tuple[Status, str]:
@@ -106,9 +101,19 @@ def judge(
         ending: `CONVERGED` if a rule held, or else how the run ended.
         reason: The same in words.
         trend: The run's losses.
+        variables: As the last update left them, which no loss has tested.
         fell_before: Whether the loss fell in an earlier run.
         head: The first losses of an earlier run, if known.
     """
+    status, message = _by_losses(ending, reason, trend, fell_before, head)
+    if status is not Status.DIVERGED and not math.isfinite(size := size_of(variables)):
+        return not_finite("After the last update, the norm of the weights", size)
+    return status, message
+
+
+def _by_losses(
+    ending: Status, reason: str, trend: LossTrend, fell_before: Callable[[], bool], head: list[float] | None
+) -> tuple[Status, str]:
     if ending is Status.DIVERGED or not trend.count:
         return Status.STALLED if ending is Status.CONVERGED else ending, reason
     if not math.isfinite(trend.tail[-1]):

@@ -60,9 +60,7 @@ class Watch:
         reasons = self._checker.check(self.iterations, f, norm, self._variables)
         if reasons or not math.isfinite(f):
             ending = Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED
-            self.status, self.message = verdict.judge(ending, join(reasons), self._trend)
-            if self.status is not Status.DIVERGED and (spoilt := verdict.spoilt(self._variables)):
-                self.status, self.message = spoilt
+            self.status, self.message = verdict.judge(ending, join(reasons), self._trend, self._variables)
         return self.status is not None
 
     def _gradient_norm(self, gradients: Sequence[Any] | None) -> float:
