@@ -40,16 +40,18 @@ def summarize(
     }
     last_layers = np.array([series for series in norms.values() if series.any()][-heads:] or [[0.0]])
     rows = [["layer", "first norm", "median norm", "last norm", "update ratio", "gradient"]]
+    is_still = True
     for layer, series in norms.items():
         ratios = history[f"update_ratio/{names[layer][0]}"]  # The kernel's: a bias starts at 0.
         figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], np.median(ratios)))
+        is_still &= np.median(ratios) < STILL
         has_run_off = lost_at is not None and ratios[-1] > 1
         rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layers)])
     width = max(len(row[0]) for row in rows)
     table = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
 
     notes = [f"{word}: {advice}" for word, advice in ADVICE.items() if any(row[-1] == word for row in rows)]
-    if all(row[-1] == "ok" and float(row[-2]) < STILL for row in rows[1:]):
+    if is_still and all(row[-1] == "ok" for row in rows[1:]):
         notes.append("The weights hardly move. Unless the loss is low already, try a larger rate.")
     if lost_at is not None:
         notes.append(

@@ -161,10 +161,11 @@ def test_a_small_weight_that_has_hardly_left_zero_is_no_success():
     assert result.status == "stalled"
 
 
+@pytest.mark.parametrize("options", [{}, {"clipnorm": 1e6}])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_auto_gd_outlasts_its_tiny_first_steps_and_ends_despite_its_jitter(dtype):
+def test_auto_gd_outlasts_its_tiny_first_steps_and_ends_despite_its_jitter(dtype, options):
     f, best = least_squares([10, -20, 0, 30], 0.1, dtype)
-    result = minimize(f, np.zeros(4, dtype), AutoGD())
+    result = minimize(f, np.zeros(4, dtype), AutoGD(**options))
     assert result.success and result.x == pytest.approx(best, abs=1e-3)
 
 

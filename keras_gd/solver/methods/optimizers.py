@@ -25,6 +25,7 @@ Schedule = keras.optimizers.schedules.LearningRateSchedule
 @dataclasses.dataclass(frozen=True)
 class KerasMethod(Method):
     rate: Any  # A number, or a function from the count of updates to a list of one rate.
+    answers_with_best: bool = dataclasses.field()  # Without the base class's default.
     reads_f = False
 
     def rate_at(self, xp: Vectors, updates: Array) -> Array:
@@ -41,7 +42,6 @@ class RuleMethod(KerasMethod):
     """One of our optimizers without options: its pure rule, on the whole flat vector."""
 
     rule: UpdateRule
-    answers_with_best: bool
 
     def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Any:
         return tuple(np.zeros_like(point.x) for _ in self.rule.slots), (np.float64(0),) * len(
@@ -89,12 +89,10 @@ class ApplyMethod(KerasMethod):
 def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem, has_rule: bool) -> KerasMethod:
     optimizer = keras_internals.inner(optimizer)  # f is not scaled, so nothing is to be unscaled.
     given_rate = keras_internals.given_rate(optimizer)
-    rate = _rate(given_rate)
+    rate, answers_with_best = _rate(given_rate), isinstance(optimizer, AutoGD) and not has_rule
     is_free = constraint(problem) is None and not any(leaf.is_complex for leaf in problem.layout.leaves)
     if is_free and isinstance(optimizer, RuleOptimizer) and optimizer.options.are_plain:
-        return RuleMethod(
-            rate, optimizer.rule, answers_with_best=isinstance(optimizer, AutoGD) and not has_rule
-        )
+        return RuleMethod(rate, answers_with_best, optimizer.rule)
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
             f"`minimize` runs on TensorFlow, so this {type(optimizer).__name__} needs "
@@ -105,7 +103,8 @@ def method_for(optimizer: keras.optimizers.Optimizer, problem: Problem, has_rule
     update: Callable[..., Sequence[Array]] = functools.partial(_apply, copy, stand_ins, problem)
     state = tuple(np.asarray(variable.numpy()) for variable in copy.variables)
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in (problem.start, problem.start, *state)]
-    return ApplyMethod(rate, _traced_if(isinstance(rate, float | graphs.Traced), update, specs), state)
+    update = _traced_if(isinstance(rate, float | graphs.Traced), update, specs)
+    return ApplyMethod(rate, answers_with_best, update, state)
 
 
 def constraint(problem: Problem) -> Callable[[np.ndarray], np.ndarray] | None:
