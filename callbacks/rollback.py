@@ -41,6 +41,7 @@ class Rollback(Listener):
     """
 
     hears_first = True
+    fleeting = "_judge", "_good", "_candidate"
 
     def __init__(self, factor: float = 0.5, retries: int = 3) -> None:
         super().__init__()
@@ -120,9 +121,6 @@ class Rollback(Listener):
     def end(self) -> None:
         if self.session.failure:
             self._restore()  # Keras may have put the moving averages in since.
-        if self._good:
-            del self._judge  # It holds the session, and so some batches.
-        self._good = self._candidate = None
 
     def _roll_back(self, event: str) -> None:
         session = self.session

@@ -1,6 +1,7 @@
 """Drives the learning rate."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,8 @@ class Schedule(Listener):
     >>> history.history["learning_rate"]
     [0.25, 0.1875, 0.125, 0.0625]
     """
+
+    fleeting = ("_value",)
 
     def __init__(self, schedule: str | Callable[[Any], Any], warmup: float = 0, every: int | str = 1) -> None:
         super().__init__()
@@ -70,6 +73,12 @@ class Schedule(Listener):
 
     def before_first_step(self) -> None:
         session = self.session
+        if isinstance(self.schedule, str) and session.epoch and not session.count.updates:
+            warnings.warn(
+                f"The optimizer is new, but {self.schedule!r} goes on from epoch {session.epoch}. "
+                "To run it from its start, as in fine-tuning, drop `initial_epoch`.",
+                stacklevel=2,
+            )
         if isinstance(self.schedule, str) and self.every != "epoch":
             self._start = self._updates_in(session.epoch)
             if session.count.may_skip and 0 < session.count.updates < self._start:

@@ -44,6 +44,8 @@ class StopWhen(RuleCallback):
     converged
     """
 
+    fleeting = (*RuleCallback.fleeting, "_progress", "_default", "_best")
+
     def __init__(
         self,
         rule: Rule | None = None,
@@ -87,7 +89,9 @@ class StopWhen(RuleCallback):
     def restart(self) -> None:
         super().restart()
         progress = self._progress
-        self._default = DefaultRule(progress.is_on_plateau, progress.chance_loss, self.watched.is_validation)
+        self._default = DefaultRule(
+            progress.is_on_plateau, progress.chance_loss, progress.lags, self.watched.is_validation
+        )
         self._suspicion = None
 
     def rolled_back(self) -> None:
@@ -158,11 +162,9 @@ class StopWhen(RuleCallback):
             self._ending = Status.DIVERGED, session.failure
         ending = self._ending or self._suspicion or self._other_ending()
         self.status, self.message = self._judged(ending) if session.steps else ending
-        if self._best:
-            self._best.restore()
-            self._best = None
-            if self.status in (Status.STALLED, Status.DIVERGED):
-                self.message += " The best weights are restored."
+        is_restored = self._best and self._best.restore(has_diverged=self.status is Status.DIVERGED)
+        if is_restored and self.status in (Status.STALLED, Status.DIVERGED):
+            self.message += " The best weights are restored."
         if self._ending:
             unit = "epochs" if self.every == "epoch" else "updates"
             self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
@@ -172,6 +174,7 @@ class StopWhen(RuleCallback):
         trend = session.trend if session.trend.count or not self.reads_value else self._values
         weights = session.weights(trainable=True)
         status, message = verdict.judge(*ending, trend, weights, progress.fell_unseen, progress.first_losses)
+        progress.close()
         last = list(self._values.tail)[-2:]
         is_level = len(last) == 2 and math.isclose(*last, rel_tol=LEVEL)
         is_suspect = status is Status.CONVERGED or (status is Status.EXHAUSTED and is_level)

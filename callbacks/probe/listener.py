@@ -15,6 +15,9 @@ class Listener(keras.callbacks.Callback):
 
     hears_first = False  # Whether it sees each row before the others, at the end of each execution.
     can_wait = False  # Whether it only records, so that an execution may run on past an update that is due.
+    fleeting: tuple[
+        str, ...
+    ] = ()  # Attributes that go with the `fit`: they hold its data, or cannot be pickled.
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.session = Session.join(self)
@@ -37,7 +40,8 @@ class Listener(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         self.end()
         self.session.leave(self)
-        del self.session
+        for name in "session", *self.fleeting:
+            self.__dict__.pop(name, None)
 
     def begin(self) -> None:
         """A `fit` starts: forget the last one."""

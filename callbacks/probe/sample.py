@@ -14,7 +14,7 @@ Finding = TypeVar("Finding")
 
 def first_loss(session: Session) -> float | None:
     """The training loss of the first batch, as it is now."""
-    return _tried(session, _training_loss, session.sample[:1])
+    return _tried(session, _mean_loss, session.sample[:1])
 
 
 def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | None:
@@ -22,9 +22,19 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
         state.restore(only=model.weights)
-        return _training_loss(model, batches)
+        return _mean_loss(model, batches)
 
     return _tried(session, loss, batches)
+
+
+def in_both_modes(session: Session) -> tuple[float, float] | None:
+    """The loss as in training, and as in validation."""
+
+    def losses(model: keras.Model, batches: list[Any]) -> tuple[float, float]:
+        inference = _mean_loss(model, batches, training=False)  # First, as the other moves its statistics.
+        return _mean_loss(model, batches), inference
+
+    return _tried(session, losses, session.sample)
 
 
 def right_and_wrong(session: Session) -> tuple[float, float] | None:
@@ -59,8 +69,8 @@ def _loss(model: keras.Model, x: Any, y: Any, predictions: Any, weights: Any) ->
     return float(keras.ops.convert_to_numpy(value))
 
 
-def _training_loss(model: keras.Model, batches: list[Any]) -> float:
-    return float(np.mean([_loss(model, x, y, model(x, training=True), weights) for x, y, weights in batches]))
+def _mean_loss(model: keras.Model, batches: list[Any], training: bool = True) -> float:
+    return float(np.mean([_loss(model, x, y, model(x, training=training), w) for x, y, w in batches]))
 
 
 def _alike(batches: list[Any]) -> list[Any]:

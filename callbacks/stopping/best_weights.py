@@ -29,5 +29,8 @@ class BestWeights:
     def rolled_back(self) -> None:
         self._start = self._best if self._is_validation else Snapshot(self._session.weights())
 
-    def restore(self) -> None:
-        self._best.restore()
+    def restore(self, has_diverged: bool) -> bool:
+        """Whether it did. Before the first check, the start is better only than a blow-up."""
+        if restores := has_diverged or self._f < math.inf:
+            self._best.restore()
+        return restores

@@ -26,13 +26,19 @@ class DefaultRule:
     Args:
         is_on_plateau: Whether training has not taken off yet. It may be slow, and is rarely called.
         chance_loss: The loss of a model that has learnt nothing. The same goes for it.
+        lags: Whether validation is still behind training. And for it.
         may_overfit: Whether waiting makes the value worse, as on validation data.
     """
 
     def __init__(
-        self, is_on_plateau: Callable[[], bool], chance_loss: Callable[[], float], may_overfit: bool
+        self,
+        is_on_plateau: Callable[[], bool],
+        chance_loss: Callable[[], float],
+        lags: Callable[[], bool],
+        may_overfit: bool,
     ) -> None:
-        self._is_on_plateau, self._chance_loss, self._may_overfit = is_on_plateau, chance_loss, may_overfit
+        self._is_on_plateau, self._chance_loss, self._lags = is_on_plateau, chance_loss, lags
+        self._may_overfit = may_overfit
         self._chance = math.inf
         self._rule = NoImprovement(GAIN, PATIENCE)
         self._state = self._rule.start()
@@ -60,6 +66,9 @@ class DefaultRule:
             reason = f"it has levelled off at {abs(f):.4g}, within {LEVEL:.0%} of its best, {abs(best):.4g}"
         else:
             return None
+        if self._may_overfit and self._lags():
+            self._resume_at = self._checks + PATIENCE
+            return None
         if spread <= FROZEN * abs(f) or not self._is_on_plateau():
             return reason
         self._resume_at, self.is_stuck = self._checks + PATIENCE, idle >= LONGEST_PLATEAU
@@ -78,8 +87,8 @@ class DefaultRule:
 
 
 def _is_level(values: np.ndarray, best: float) -> bool:
-    """Whether the last value is near the best, and a line through them all falls by less than their noise."""
-    if values[-1] > best + LEVEL * abs(best):
+    """Whether the last values are near the best, and a line through all falls by less than their noise."""
+    if values[-1] > best + LEVEL * abs(best) or np.median(values[-5:]) > best + 3 * LEVEL * abs(best):
         return False
     place = np.linspace(0, 1, len(values))
     rise, start = np.polyfit(place, values, 1)

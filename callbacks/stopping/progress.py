@@ -12,6 +12,7 @@ from keras_gd.callbacks.probe.session import Session
 CHANCE = 0.05  # A skill below this is none.
 UNMISTAKABLE = 0.5  # A skill that random weights hardly ever have.
 LEAST_TRAINING = 0.03  # Rate times updates; less than this trains nothing.
+LONGEST_LAG = 1000  # Steps after which a moving mean with Keras's momentum, 0.99, has forgotten its start.
 
 
 class _Start(NamedTuple):
@@ -20,6 +21,7 @@ class _Start(NamedTuple):
 
 
 _starts: "weakref.WeakKeyDictionary[keras.Model, dict[int, _Start]]" = weakref.WeakKeyDictionary()
+_trained: "weakref.WeakSet[keras.Model]" = weakref.WeakSet()  # Their loss was seen to fall.
 
 
 class Progress:
@@ -37,9 +39,15 @@ class Progress:
     def first_losses(self) -> list[float]:
         return self._start.losses
 
+    def close(self) -> None:
+        if self._session.trend.count and self._session.trend.fell():
+            _trained.add(self._session.model)
+
     def fell_unseen(self) -> bool:
-        """Whether the loss must have fallen in training that no `StopWhen` watched."""
+        """Whether the loss must have fallen before `first_losses`."""
         session = self._session
+        if session.model in _trained and (self.skill() or 0) > CHANCE:
+            return True
         if not session.count.last_rate * session.count.updates >= LEAST_TRAINING:
             return False
         skill = self.skill()
@@ -55,6 +63,14 @@ class Progress:
         if (skill := self.skill()) is not None:
             return skill < CHANCE
         return not (trend.count and trend.fell(0.2, self.first_losses)) and not self.fell_unseen()
+
+    def lags(self) -> bool:
+        """Whether the model does far worse out of training, as batch normalization does at first."""
+        session = self._session
+        if session.steps > LONGEST_LAG or not session.model.non_trainable_weights or not self.first_losses:
+            return False
+        training, inference = sample.in_both_modes(session) or (0, 0)
+        return inference - training > abs(training) + CHANCE * abs(self.first_losses[0])
 
     def skill(self) -> float | None:
         """How much lower the loss is with the right targets than with those of other samples, as a share:

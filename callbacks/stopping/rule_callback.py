@@ -38,6 +38,8 @@ class Interval:
 class RuleCallback(Listener):
     """Calls `check` with the monitored value, each epoch or each so many updates."""
 
+    fleeting: tuple[str, ...] = ("watched", "checker")
+
     def __init__(self, rule: Rule | None, every: int | str, monitor: str | None, mode: str) -> None:
         super().__init__()
         if not isinstance(monitor, str | None):

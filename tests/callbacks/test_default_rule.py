@@ -13,7 +13,7 @@ from tests.models import fit_ones, parabola, regression
 
 
 def stops_at(values, on_plateau=False, may_overfit=False, chance=np.inf):
-    rule = DefaultRule(lambda: on_plateau, lambda: chance, may_overfit)
+    rule = DefaultRule(lambda: on_plateau, lambda: chance, lambda: False, may_overfit)
     return next((number for number, f in enumerate(values, 1) if rule.check(f, values[0])), None)
 
 
@@ -97,3 +97,30 @@ def test_a_model_that_starts_far_off_trains_to_the_end():
     losses = model.fit(x, x[:, 1], epochs=60, callbacks=[done], verbose=0).history["loss"]
     assert (len(losses), done.status) == (60, "exhausted")
     assert losses[-1] < 0.9 * losses[-11]
+
+
+def test_a_plunge_to_a_new_best_is_not_level():
+    hump = [6 - t for t in range(5)] + [7.0] * 13 + [5.5, 3.7, 1.7, 1.0]
+    assert stops_at(hump, may_overfit=True) is None
+
+
+def test_waits_for_the_statistics_of_batch_normalization():
+    """The moving mean starts at 0 and is ten spreads off for long, so the first epochs validate best."""
+    keras.utils.set_random_seed(0)
+    x, done = np.random.default_rng(0).normal(10, 1, size=(40, 1)), StopWhen()
+    layers = keras.layers.BatchNormalization(), keras.layers.Dense(1, kernel_initializer="zeros")
+    model = keras.Sequential(layers)
+    model.compile(GD(0.05), "mse")
+    history = model.fit(
+        x, x - 10, epochs=45, batch_size=40, validation_data=(x, x - 10), callbacks=[done], verbose=0
+    )
+    assert np.argmin(history.history["val_loss"]) < 3
+    assert done.status == "exhausted"
+
+
+def test_a_fall_still_counts_after_compiling_with_a_tiny_rate():
+    (model, x, y), done = regression(GD(0.1)), StopWhen()
+    model.fit(x, y, epochs=10, callbacks=[done], verbose=0)
+    model.compile(GD(1e-9), "mse")
+    model.fit(x, y, epochs=99, callbacks=[done], verbose=0)
+    assert done.status == "converged" and "earlier training" in done.message

@@ -137,3 +137,9 @@ def test_bad_arguments():
 def test_a_function_for_keras_scheduler_is_refused():
     with pytest.raises(ValueError, match="a function of one number"):
         Schedule(lambda epoch, rate: rate / 2)
+
+
+def test_a_new_optimizer_late_in_a_named_schedule_is_pointed_out():
+    with pytest.warns(UserWarning, match="drop `initial_epoch`"):
+        history = fit_ones(slope(GD(1.0)), Schedule("linear"), epochs=4, initial_epoch=3)
+    assert history["learning_rate"] == [0.25]

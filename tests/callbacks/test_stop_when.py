@@ -1,10 +1,12 @@
+import pickle
+
 import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from keras_gd import GD, Momentum, stop
-from keras_gd.callbacks import Schedule, StopWhen
+from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
 from tests.models import fit_losses, fit_ones, fit_rows, iterations, parabola, regression, slope, weight
 
 
@@ -231,3 +233,24 @@ def test_a_dead_network_is_not_told_to_run_longer():
     model.fit(x, y, batch_size=64, epochs=15, callbacks=[done], verbose=0)
     assert done.status == "exhausted"
     assert "one output for all inputs" in done.message
+
+
+def test_before_any_check_the_trained_weights_stay():
+    model, done = parabola(GD(0.25)), StopWhen(every=100, restore_best_weights=True)
+    fit_ones(model, done, epochs=3)
+    assert weight(model) == 0.5**3
+
+
+def test_callbacks_can_be_pickled_after_a_fit(tmp_path):
+    callbacks = [
+        StopWhen(restore_best_weights=True),
+        Schedule("cosine"),
+        ReduceWhen(stop.absolute_w(1e-9)),
+        Rollback(),
+        GradientNorms(tmp_path),
+    ]
+    fit_ones(parabola(GD(0.25)), *callbacks, epochs=2)
+    for callback in callbacks:
+        callback.set_model(None)  # Its layer is not registered.
+    done, *_, norms = pickle.loads(pickle.dumps(callbacks))
+    assert (done.status, norms.history["step"]) == ("exhausted", [1])
