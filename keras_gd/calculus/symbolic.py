@@ -30,6 +30,10 @@ def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], C
             f"`expression` has parts without a value: {', '.join(sorted(map(str, unknown)))}. "
             "List each symbol in `symbols`, or replace it with `subs`."
         )
+    # NumPy has no integers as large as a factorial.
+    expression = expression.xreplace(
+        {n: n.evalf(30) for n in expression.atoms(sympy.Integer) if abs(n) > 2**53}
+    )
     # Term by term, a long sum takes time linear in its length.
     terms = sympy.Add.make_args(expression)
     pairs = [(term, symbol) for term in terms for symbol in sympy.ordered(term.free_symbols)]

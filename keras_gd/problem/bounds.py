@@ -84,19 +84,25 @@ class Unclear(ValueError):
 
 def _has_sides(bound: Any, size: int) -> bool:
     """Whether it is (lowers, uppers), as `curve_fit` takes it, even if it has the shape of pairs."""
-    if not (isinstance(bound, tuple) and len(bound) == 2):
+    has_arrays = isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(x, "shape") for x in bound)
+    if has_arrays or size != 2 or _shape(bound) != (2, 2):
+        return has_arrays
+    form = type(bound), *map(type, bound)
+    if form == (list, tuple, tuple):
         return False
-    if size != 2 or _shape(bound) != (2, 2) or not all(isinstance(side, list) for side in bound):
-        return all(hasattr(side, "shape") for side in bound)
     table = np.array(bound, object)
     as_sides, as_pairs = (_of_sides(rows[0], rows[1], (2,)) for rows in (table, table.T))
-    suits_sides, suits_pairs = (bool(np.all(box.lower < box.upper)) for box in (as_sides, as_pairs))
+    suits_sides, suits_pairs = (np.all(box.lower < box.upper) for box in (as_sides, as_pairs))
+    if form != (tuple, list, list):  # Pairs by habit. One of them may hold its number fixed, but hardly both.
+        if suits_pairs:
+            return False
+        suits_pairs = np.all(as_pairs.lower <= as_pairs.upper) and np.any(as_pairs.lower < as_pairs.upper)
     if suits_sides and suits_pairs and not np.array_equal(as_sides, as_pairs):
         raise Unclear(
             f"`bounds` can be read in two ways. For a pair for each number, write {list(map(tuple, bound))}; "
             f"if these are the lower and the upper bounds, {list(map(tuple, table.T))}. Received: {bound}"
         )
-    return suits_sides
+    return bool(suits_sides)
 
 
 def _shape(bound: Any) -> tuple[int, ...] | None:

@@ -92,33 +92,33 @@ class Differences:
         self.least_sizes: np.ndarray | None = None
         self.cuts = np.ones(function.layout.size)  # The share of each size over which f is smooth.
         self.first_value, self.variation = 0.0, math.inf
-        self._last, self._is_short = function.inside, False
+        self._last, self._given_step = function.inside, 0.0
 
     @property
     def power(self) -> float:
-        return 1 / 3 if self.central and not self._is_short else 1 / 2
+        return 1 / 3 if self.central and not self._given_step else 1 / 2
 
     @property
     def relative_step(self) -> float:
-        return self.eps**self.power
+        return self._given_step or self.eps**self.power
 
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         if self.least_sizes is None:
             return self._first_gradient(x, value)
-        sizes = self.cuts * np.maximum(abs(x), self.least_sizes)
+        sizes = (1 if self._given_step else self.cuts) * np.maximum(abs(x), self.least_sizes)
         if not self.central and 0 < np.max(abs(x - self._last) / sizes) < self.relative_step:
             self.central = True  # So short a move is below what forward differences can steer.
         self._last = x
         return self._slopes(x, value, sizes)
 
     @contextlib.contextmanager
-    def shortened(self) -> Iterator[None]:
-        """Central differences with the step of forward ones."""
-        self._is_short = True
+    def with_step(self, relative_step: float) -> Iterator[None]:
+        """Of each whole size. Beside a kink, the cuts leave steps that are lost in rounding."""
+        self._given_step = relative_step
         try:
             yield
         finally:
-            self._is_short = False
+            self._given_step = 0.0
 
     def sharpen(self, x: np.ndarray, value: float) -> bool:
         """Makes the gradients from here on as good near x as they can be, and says if that changes them."""
@@ -145,8 +145,8 @@ class Differences:
 
     def _slopes(self, x: np.ndarray, value: float, sizes: np.ndarray) -> np.ndarray:
         offset = abs(value) / max(self.variation, abs(value - self.first_value))
-        share = min((self.eps * offset) ** self.power, 0.1) if offset > OFFSET else self.relative_step
-        steps = share * sizes
+        share = min((self.eps * offset) ** self.power, 0.1) if offset > OFFSET else 0.0
+        steps = max(share, self.relative_step) * sizes
         if self.box is not None:
             steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower))
         slopes = [

@@ -74,14 +74,25 @@ class Function:
         """Raises a clearer error for the usual slips in a first call."""
         text = re.split(r"\.\s|\n", str(error))[0]
         if np.isscalar(x) and any(words in str(error) for words in _INDEXES_A_SCALAR):
-            raise ValueError(
-                arguments.complaint(name, f"a list such as [{x!s}], since f indexes it", x)
+            example = "of lists, one for each start" if name == "starts" else f"such as [{x!s}]"
+            raise ValueError(arguments.complaint(name, f"a list {example}, since f indexes x", x)) from error
+        takes = len(self.args) + (not self.variables)
+        lacks_argument = "required positional argument" in text and not arguments.takes(self.f, takes)
+        if lacks_argument and not self.variables:
+            raise TypeError(
+                "f is called as `f(x, *args)`, with all of x in one argument. Unpack x inside f, as in "
+                f"`a, b = x`, and pass data as `args`. The call failed: {text}"
             ) from error
-        if (
-            self.variables
-            and "required positional argument" in text
-            and not arguments.takes(self.f, len(self.args))
-        ):
+        if hasattr(x, "to_dict") and "indices" in text:
+            raise TypeError(
+                f"f gets the numbers of `{name}` without their labels. To keep them, pass `dict({name})`."
+            ) from error
+        if "as a data type" in text and not self.on_numpy:
+            raise TypeError(
+                f"f mixes tensors with data that cannot take them ({text}). Convert pandas's objects with "
+                f"`.to_numpy()`. {layouts.NUMPY_ADVICE}"
+            ) from error
+        if lacks_argument:
             raise TypeError(
                 f"`{name}` is made of variables, so f is called without x and must read them itself. Or pass "
                 f"their values as `{name}`. The call failed: {text}"

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -183,12 +183,12 @@ def _not_begun(problem: Problem, rows: np.ndarray) -> Iterator[Result]:
         )
 
 
-def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarray:
+def random_starts(bounds: Any, count: int, seed: int | None = None) -> Any:
     """`count` rows for `minimize_many`, each uniform within finite bounds.
 
     Args:
         bounds: A (lower, upper) pair for each number of x, all lower and all upper bounds, or SciPy's
-            `Bounds`.
+            `Bounds`. A dict of these gives a list of dicts.
         count: The number of rows.
         seed: Equal seeds give equal rows.
 
@@ -197,6 +197,10 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> np.ndarra
     """
     count = arguments.count("count", count)
     seed = seed if seed is None or isinstance(seed, np.random.Generator) else arguments.count("seed", seed, 0)
+    if isinstance(bounds, Mapping) and bounds:
+        random: Any = np.random.default_rng(seed)
+        columns = [random_starts(bound, count, random) for bound in bounds.values()]
+        return [dict(zip(bounds, row, strict=True)) for row in zip(*columns, strict=True)]
     requirement = "a (lower, upper) pair of finite numbers for each number of x, with lower <= upper"
     try:
         shape = _shape_of_x(bounds)

@@ -129,7 +129,10 @@ def _by_losses(
         return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level:.4g}."
     if (head and trend.fell(head=head)) or fell_before():
         return ending, f"{reason}. The loss had fallen in earlier training, and is {trend.level:.4g}."
-    advice = "Try a larger learning rate or a stricter rule; if the loss jumps about, a smaller rate."
+    advice = (
+        "Try a larger learning rate or a stricter rule; if the loss jumps about, a smaller rate. If most of "
+        "the loss is a constant, take that off."
+    )
     return Status.STALLED, f"{reason}, but the loss only went {course}. {_spike(trend) or advice}"
 
 

@@ -39,6 +39,8 @@ class Watch:
         self._variables = keras.tree.flatten(variables)
         if checked("rule", rule).needs - {"f"} and not self._variables:
             raise ValueError(arguments.complaint("variables", f"given for the rule {rule}", variables))
+        if any(isinstance(variable, np.ndarray | float | int) for variable in self._variables):
+            raise TypeError(arguments.complaint("variables", "Keras's or TensorFlow's variables", variables))
         self._checker = Checker(rule, self._variables)
         self._trend = verdict.LossTrend()
         self.iterations = 0

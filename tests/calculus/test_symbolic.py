@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.stats
 import sympy
 from scipy.optimize import rosen, rosen_der
 
@@ -71,3 +72,9 @@ def test_a_wrong_length_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sympy", None)
     with pytest.raises(ImportError, match=r"keras-gd\[symbolic\]"):
         from_sympy(a, [a])
+
+
+def test_an_integer_beyond_those_of_numpy():
+    rate = sympy.Symbol("rate")
+    f, _ = from_sympy(rate - 200 * sympy.log(rate) + sympy.log(sympy.factorial(200)), rate)
+    assert f(190) == pytest.approx(-scipy.stats.poisson.logpmf(200, 190))

@@ -90,7 +90,7 @@ def test_a_wall_of_penalty_is_an_edge(penalty, gradient):
         return 0 * p[0] + penalty if p[0] + p[1] > limit else (p[0] - 2) ** 2 + (p[1] - 1) ** 2
 
     result = minimize(f, [0, 0], args=1, gradient=gradient)
-    assert result.status == "stalled" and result.fun > 2.01
+    assert result.status == "stalled" and "edge" in result.message
     assert minimize(f, [0, 0], args=3.01, gradient=gradient).success
 
 
@@ -122,6 +122,74 @@ def test_a_stiff_penalty_in_float32(size):
     starts = np.float32([[1 / size] * size, [0] * size])
     for result in minimize(risk, starts[0]), *minimize_many(risk, starts).results:
         assert result.success and result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("size", [5, 15])
+@pytest.mark.parametrize(
+    ("gradient", "bounds"), [("central", None), ("autodiff", (0, None)), ("forward", (0, None))]
+)
+def test_a_stiff_penalty_in_float32_with_differences_or_bounds(size, gradient, bounds):
+    rng = np.random.default_rng(0)
+    table = np.vstack([rng.normal(0, 0.005, (3 * size, size)), rng.normal(0.02, 0.02, size)])
+    single = table.astype("float32")
+
+    def risk(w):
+        total, product = (tf.reduce_sum, tf.linalg.matvec) if gradient == "autodiff" else (np.sum, np.dot)
+        return total(product(single, w) ** 2) + 1e4 * (total(w) - 1) ** 2
+
+    rows, targets = np.vstack([table, np.full(size, 100)]), np.r_[np.zeros(len(table)), 100]
+    best = scipy.optimize.nnls(rows, targets)[0] if bounds else np.linalg.lstsq(rows, targets, rcond=None)[0]
+    start, options = np.full(size, 1 / size, "float32"), {"gradient": gradient, "bounds": bounds}
+    for result in (
+        minimize(risk, start, **options),
+        *minimize_many(risk, [start, start / 2], **options).results,
+    ):
+        assert result.success and result.fun == pytest.approx(np.sum((rows @ best - targets) ** 2), rel=5e-3)
+
+
+@pytest.mark.parametrize(("dtype", "penalty"), [("float32", lambda x: 1e4 * x**2), ("float64", abs)])
+def test_a_penalty_on_many_numbers(dtype, penalty):
+    weights = np.random.default_rng(0).uniform(1e-4, 1e-3, 400).astype(dtype)
+    result = minimize(
+        lambda w: tf.reduce_sum(weights * w**2) + penalty(tf.reduce_sum(w) - 1), np.full(400, 1 / 400, dtype)
+    )
+    assert result.success and result.fun == pytest.approx(1 / np.sum(1 / weights), rel=5e-3)
+
+
+def rough(p):
+    """A slanting valley with small jumps all over, as from a solver with adaptive steps."""
+    return (
+        1
+        + 1e3 * (p[0] - p[1]) ** 2
+        + (p[0] + p[1] - 4) ** 2
+        + 1e-3 * (np.floor(1e7 * p @ [1, 0.7]) * 0.618 % 1)
+    )
+
+
+def test_a_rough_f_is_followed_down():
+    for start in np.random.default_rng(0).uniform(1, 3, (5, 2)):
+        assert minimize(rough, start, gradient="central").fun < 1.01
+
+
+def test_the_look_ahead_does_not_try_a_rough_f_far_off():
+    def f(p):
+        seen.append(p)
+        return rough(p)
+
+    seen = []
+    for start in np.random.default_rng(0).normal(2, 1e-4, (10, 2)):
+        minimize(f, start, GD(1e-12), gradient="central", stop=stop.absolute_f(1))
+    assert np.abs(seen).max() < 5
+
+
+def test_an_error_at_a_far_probe_does_not_lose_the_answer():
+    def f(p):
+        if abs(p[1] - 1) > 0.5:
+            raise RuntimeError("The simulation failed.")
+        return (p[0] - 1.01) ** 2
+
+    result = minimize(f, [1, 1], gradient="central")
+    assert result.success and result.x == pytest.approx([1.01, 1])
 
 
 @pytest.mark.parametrize("degree", [6, 7])

@@ -117,7 +117,7 @@ def test_bad_starts(starts):
 )
 def test_random_starts_lie_within_the_bounds_and_follow_the_seed(spans, seed):
     bounds = np.array([(lower, lower + width) for lower, width in spans])
-    starts = random_starts(bounds.tolist(), 20.0, seed)
+    starts = random_starts(list(map(tuple, bounds.tolist())), 20.0, seed)
     assert starts.shape == (20, len(spans)) and np.all((bounds[:, 0] <= starts) & (starts <= bounds[:, 1]))
     assert_array_equal(starts, random_starts(scipy.optimize.Bounds(*bounds.T), 20, seed))
 
@@ -131,3 +131,12 @@ def test_random_starts_need_finite_pairs(bounds):
 def test_random_starts_between_two_sides():
     as_pairs = random_starts([(0, 1), (10, 20), (3, 4)], 5, seed=0)
     np.testing.assert_array_equal(random_starts(([0, 10, 3], [1, 20, 4]), 5, seed=0), as_pairs)
+
+
+def test_random_starts_in_the_structure_of_a_dict():
+    bounds = {"b": (10, 11), "a": [(0, 1), (-1, 0)]}
+    starts = random_starts(bounds, 5, seed=0)
+    assert len({start["b"] for start in starts}) == 5
+    assert all(10 <= start["b"] <= 11 and start["a"][0] > 0 > start["a"][1] for start in starts)
+    best = minimize_many(lambda p: p["b"] + p["a"][0] - p["a"][1], starts, bounds=bounds).best
+    assert best.fun == 10

@@ -1,19 +1,21 @@
 """The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
 
-`searches` and `valleys` look for one, and `faults` for reasons why finding none would prove nothing.
+`searches`, `kinks` and `valleys` look for one, and `faults` for reasons why finding none would prove nothing.
 All use a `Scout`.
 """
 
+import dataclasses
 import functools
 
 from keras_gd.problem import Problem
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver.look_ahead import faults, searches, valleys
+from keras_gd.solver.look_ahead import faults, kinks, searches, valleys
+from keras_gd.solver.look_ahead.caution import Cautious
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.bfgs import MOST_NUMBERS
-from keras_gd.solver.methods.descent import LBFGS
+from keras_gd.solver.methods.descent import LBFGS, reach
 
 
 def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Look:
@@ -26,17 +28,21 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         faults.wrong_gradient: traced is None and differences is None,
         # L-BFGS ends by itself with just that.
         searches.from_here: bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
+        kinks.across: True,
         searches.from_nearby: True,
-        searches.across: True,
-        valleys.along_the_floor: problem.eps >= SINGLE and differences is None and 1 < size <= MOST_NUMBERS,
+        valleys.along_the_floor: problem.eps >= SINGLE and 1 < size <= MOST_NUMBERS,
+        kinks.along_creases: problem.eps >= SINGLE and size > MOST_NUMBERS,
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,
         faults.edge: True,
         faults.wall: True,
     }
-    scout = Scout(loop, size, differences)
-    point = Point(*(xp.cast(part, "float64") for part in point))
+    point, value = Point(*(xp.cast(part, "float64") for part in point)), problem.value
+    if traced is None:
+        cautious = Cautious(problem, point, origin, reach(xp, point.x, origin))
+        loop, value = dataclasses.replace(loop, evaluate=cautious.evaluate), cautious.value
+    scout = Scout(loop, size, differences, value)
     look = Look(point, int(Finding.NOTHING))
     for test in filter(tests.get, tests):
         look = xp.when(look.finding == Finding.NOTHING, functools.partial(test, scout), look, point, origin)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,9 +58,12 @@ def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Ar
 
 
 class Scout:
-    def __init__(self, loop: Loop, size: int, differences: Differences | None) -> None:
+    def __init__(
+        self, loop: Loop, size: int, differences: Differences | None, value: Callable[[Array], float]
+    ) -> None:
         self._loop, self.xp, self.space, self.size = loop, loop.xp, loop.space, size
-        self.short_differences = differences.shortened if differences else contextlib.nullcontext
+        self._value, self.has_only_values = value, differences is not None
+        self.with_step = differences.with_step if differences else contextlib.nullcontext
         # Across a narrow feature of f, a smaller move is clear.
         self._clear_move = CLEAR_MOVE * (differences.cuts.min() if differences else 1.0)
         random = np.random.default_rng(0)
@@ -71,6 +75,29 @@ class Scout:
     def probe(self, look: Look, x: Array) -> tuple[Look, Point]:
         probe = self._loop.point(self.space.nearest(self.xp, x))
         return look._replace(evaluations=look.evaluations + 1), probe
+
+    def value(self, x: Array) -> float:
+        """f alone, for one start."""
+        return self._value(self.space.nearest(self.xp, x).astype(self.space.dtype))
+
+    def room(self, x: Array, step: Array) -> Array:
+        """For each coordinate, the multiple of the step that takes it to a bound."""
+        lower, upper = self.space.box or (-np.inf, np.inf)
+        return np.where(step == 0, np.inf, (np.where(step > 0, upper, lower) - x) / step)
+
+    def lowest_along(self, look: Look, start: Point, step: Array) -> tuple[Look, Point]:
+        """Doubles the step for as long as f falls, up to the first bound."""
+        xp = self.xp
+
+        def stride(state: tuple[Look, Point, Array], x: Array) -> tuple[Look, Point, Array]:
+            look, probe = self.probe(state[0], x)
+            falls = probe.f < state[1].f
+            return look, xp.when(falls, lambda _, new: new, state[1], probe), falls
+
+        state, most = (look, start, xp.largest(step) > 0), self.room(start.x, step).min(-1, keepdims=True)
+        for multiple in 2.0 ** np.arange(12):
+            state = xp.when(state[2], stride, state, start.x + np.minimum(multiple, most) * step)
+        return state[:2]
 
     def weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:
         """With the finding, if `other` is clearly lower and clearly elsewhere."""

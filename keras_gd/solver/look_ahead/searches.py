@@ -1,13 +1,11 @@
 """Ways to a lower point. Each suits one kind of place where a run can stop too soon."""
 
-import functools
 import itertools
 
 import numpy as np
 
 from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
 from keras_gd.solver.methods.base import Origin, Point
-from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS, reach, sizes
 from keras_gd.support.arrays import Array
 
@@ -56,32 +54,6 @@ def _units_of_curvature(
         factor = np.where(np.isfinite(ratio) & (ratio > 0), np.sqrt(ratio), 1.0)
         units = units * np.where(np.isfinite(probe.f), factor.clip(1e-4, 1e4), 0.1)
     return look, 10 * units
-
-
-def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
-    """Trusts only values of f. They also show whether f is flat here, or has a kink."""
-    xp, box = scout.xp, scout.space.box
-    step = 4 * CLEAR_MOVE * sizes(xp, point.x, origin) * scout.pattern
-    is_flat = (point.f == origin.f) & (box is None or np.any(box.lower < box.upper))
-    bend = defect = 0.0
-    for x in point.x + step, point.x - step:
-        look, probe = scout.probe(look, x)
-        look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
-        is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
-        # The trapezoid rule is exact for a parabola, and its next error cancels between the two sides.
-        move = probe.x - point.x
-        bend = bend + xp.dot(probe.g - point.g, move)
-        defect = defect + probe.f - point.f - xp.dot(probe.g + point.g, move) / 2
-    look = scout.found(look, is_flat, Finding.FLAT)
-    is_kink = abs(defect) > 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f)
-    is_kink = is_kink & (look.finding == Finding.NOTHING) & (scout.size <= MOST_NUMBERS)
-    return xp.when(is_kink, functools.partial(_along_a_kink, scout), look, point, origin, probe)
-
-
-def _along_a_kink(scout: Scout, look: Look, point: Point, origin: Origin, beside: Point) -> Look:
-    with scout.short_differences():  # The usual ones would reach across the kink.
-        look, best = scout.descent(look, beside, origin, BFGS(), None, STEPS + 30 * scout.size)
-    return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
 def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
