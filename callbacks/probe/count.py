@@ -14,6 +14,7 @@ class Count:
     Attributes:
         optimizer: The one whose updates count: the model's, unless `train_step` uses only others.
         made: The updates of this `fit`.
+        batch_size: That of the first step.
         updates: `optimizer.iterations`.
         unheard: The steps that have run since the last row.
         last_rate: That of the last update.
@@ -21,7 +22,7 @@ class Count:
     """
 
     def __init__(self, optimizer: keras.Optimizer) -> None:
-        self.made, self.samples, self.last_rate = 0, 0.0, math.nan
+        self.made, self.batch_size, self.last_rate = 0, 0.0, math.nan
         self.unheard = 0
         self.applies_no_optimizer = False
         self._pace = 1  # The most `apply` calls that one step has made.
@@ -57,7 +58,7 @@ class Count:
         self._calls += calls
         self._pace, self.may_skip = max(self._pace, calls), self.may_skip or calls != self._pace
         updates = self.updates - before
-        self.made, self.samples = self.made + updates, self.samples + samples
+        self.made, self.batch_size = self.made + updates, self.batch_size or samples
         if own and updates:
             self.last_rate = own[-1].rate
         norms = {id(norms.variable): norms for one in applied if one.calls for norms in one.norms}

@@ -151,7 +151,9 @@ class Session:
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, and returns how many."""
-        is_sample = len(self.sample) < SAMPLE_BATCHES and self.count.samples < SAMPLE_SIZE
+        is_sample = (
+            len(self.sample) < SAMPLE_BATCHES and len(self.sample) * self.count.batch_size < SAMPLE_SIZE
+        )
         is_single = is_sample or self._has_stale_metrics
         batch = self.driver.next_batch() if is_single else None
         if is_sample:
@@ -171,7 +173,9 @@ class Session:
         self.count.unheard += count
         self.steps += count
         is_due = self.count.expected(0) >= plan.until_due(self.listeners, self.count)
-        if is_sample or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
+        # The first steps show the batch size, and how many updates a custom step makes.
+        is_new = is_sample and (self.steps == 1 or not self.has_stock_step)
+        if is_new or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
         return count
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 
 from keras_gd.backends.base import LARGE, Backend, Cell
 from keras_gd.support import keras_internals as internals
@@ -59,20 +60,33 @@ def _scaled_norm(x: Array) -> Array:
     return unit * jnp.sqrt(jnp.sum(jnp.square(x / unit)))
 
 
-def _norm(x: Array) -> Array:
-    x = jnp.abs(x) if jnp.iscomplexobj(x) else x
-    if x.size < LARGE or jax.default_backend() != "cpu":  # On other devices, a branch waits for the host.
-        return _scaled_norm(x)
-    square = jnp.sum(x * x)  # One pass, which serves unless squares have left the dtype's range.
-    return jax.lax.cond((square > 1e-20) & jnp.isfinite(square), lambda _: jnp.sqrt(square), _scaled_norm, x)
+def _size(x: Array, origin: Array | None) -> Array:
+    x = x.astype(working_dtype(x.dtype.name))
+    x = x if origin is None else x - origin
+    return jnp.abs(x) if jnp.iscomplexobj(x) else x
+
+
+def _scaled_norms(pairs: list[tuple[Array, Array]]) -> Array:
+    return jnp.stack([_scaled_norm(_size(*pair)) for pair in pairs])
+
+
+def _quick_norms(pairs: list[tuple[Array, Array]]) -> Array:
+    """One pass, which serves unless squares have left the dtype's range."""
+    squares = jnp.stack([jnp.sum(jnp.square(_size(*pair))) for pair in pairs])
+    serves = jnp.all((squares > 1e-20) & jnp.isfinite(squares))
+    return jax.lax.cond(serves, lambda _: jnp.sqrt(squares), _scaled_norms, pairs)
 
 
 @jax.jit
 def _norms(arrays: list[Array], origins: list[Array] | None) -> Array:
-    arrays = [x.astype(working_dtype(x.dtype.name)) for x in arrays]
-    if origins is not None:
-        arrays = [x - origin for x, origin in zip(arrays, origins, strict=True)]
-    return jnp.stack([_norm(x) for x in arrays])
+    pairs = list(zip(arrays, origins or [None] * len(arrays), strict=True))
+    if jax.default_backend() != "cpu":  # There, a branch waits for the host.
+        return _scaled_norms(pairs)
+    # A bias of zeros must not cost a large array its second pass.
+    small, large = ([i for i, x in enumerate(arrays) if (x.size >= LARGE) == side] for side in (False, True))
+    groups = filter(None, [small, *([i] for i in large)])
+    norms = jnp.concatenate([_quick_norms([pairs[i] for i in group]) for group in groups])
+    return norms[np.argsort(small + large)]
 
 
 class JaxArrays(Arrays):
