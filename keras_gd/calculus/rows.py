@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from keras_gd.support.arrays import Array
 # Up to so many rows, eager products cost less than tracing one, and traced ones less than vectorizing.
 EAGER_ROWS, TRACED_ROWS = 16, 200
 HABIT = 3  # From this call on, a `tf.function` is taken to come again, which repays vectorizing any size.
-BLOCK = 128  # Rows at a time: enough for matrix products to pay, and few enough to stay in the cache.
+BLOCK = 512  # The most rows at a time. More would gain little, and take fresh memory.
 LARGEST_TENSOR = 2**23  # Numbers in an intermediate result, beyond which the block shrinks.
 
 
@@ -101,7 +102,7 @@ def _traced(
 
     if not vectorizes:
         return trace(1)
-    whole = trace(min(BLOCK, count))
+    whole = trace(math.ceil(count / math.ceil(count / BLOCK)))
     height = whole.height * LARGEST_TENSOR // _largest_tensor(whole.traced.graph.function)[0]
     return whole if height >= whole.height else trace(max(height, 1))
 

@@ -154,19 +154,22 @@ def _lift_data(graph: Any) -> None:
                     graph.add_capture(tf.constant(value), constant)
 
 
-def _kept(concrete: Any) -> Graph:
-    graph, function = concrete.graph, concrete.inference_fn
+def described(concrete: Any) -> Graph:
+    function, operations = concrete.inference_fn, concrete.graph.get_operations()
     nodes = list(_nodes(function))
-    numbers = sum(
-        x.shape.num_elements() or 0 for operation in graph.get_operations() for x in operation.outputs
-    )
+    numbers = sum(x.shape.num_elements() or 0 for operation in operations for x in operation.outputs)
+    return Graph(function, frozenset(node.op for node in nodes), len(nodes), numbers)
+
+
+def _kept(concrete: Any) -> Graph:
+    graph, kept = concrete.graph, described(concrete)
     # A graph that is kept must not keep the user's data. Reading `captures` drops a cached list of them.
     for captured in graph.internal_captures:
         if captured.op.type == "Const":
             captured.op._clear_attr("value")
     graph.function_captures.clear()
     _ = graph.captures
-    return Graph(function, frozenset(node.op for node in nodes), len(nodes), numbers)
+    return kept
 
 
 def _nodes(function: Any) -> Iterator[Any]:

@@ -151,10 +151,11 @@ def test_steps_follow_the_dtype_and_turn_at_an_edge():
 def test_every_way_of_filling_the_matrix(n, wrap, monkeypatch):
     blocks, fill = [], rows._filled
     monkeypatch.setattr(rows, "_filled", lambda *given: blocks.append(given[2]) or fill(*given))
+    monkeypatch.setattr(rows, "BLOCK", 100)
     f = wrap(valley)
     for x in np.random.default_rng(n).normal(size=(2, n)):
         np.testing.assert_allclose(calculus.hessian(f, x), valley_hessian(x), atol=1e-10)
-    assert blocks == [rows.BLOCK if n == 260 else 1] * 2
+    assert blocks == [87 if n == 260 else 1] * 2
 
 
 def test_a_tf_function_is_vectorized_once_and_never_stale(monkeypatch):
@@ -186,7 +187,7 @@ def test_blocks_do_not_shrink_for_gradients_that_are_never_computed(monkeypatch)
     monkeypatch.setattr(rows, "_filled", lambda *given: blocks.append(given[2]) or fill(*given))
     jacobian = calculus.jacobian(tf.function(lambda x: tf.linalg.matvec(weights, x)), np.ones(300))
     np.testing.assert_allclose(jacobian, weights)
-    assert blocks == [rows.BLOCK]
+    assert blocks == [300]
 
 
 def test_blocks_shrink_for_large_intermediate_results(monkeypatch):

@@ -20,8 +20,9 @@ CALLS = [calculus.gradient, calculus.jacobian, calculus.hessian, calculus.sharpn
         lambda x: x[0] * np.exp(x[1]),
         lambda x: math.exp(x[0]) + x[1] ** 2,
         lambda x: x[0] ** 2 + tf.numpy_function(np.exp, [x[1]], x.dtype),
+        tf.function(lambda x: x[0] ** 2 + tf.numpy_function(np.exp, [x[1]], x.dtype), autograph=False),
     ],
-    ids=["numpy", "math", "numpy_function"],
+    ids=["numpy", "math", "numpy_function", "the same in a tf.function"],
 )
 def test_it_is_refused(call, dtype, f):
     with pytest.raises(ValueError, match=r'outside TensorFlow.*"central"'):
@@ -59,6 +60,7 @@ def test_other_gaps_are_no_fault(f, x, slope, curvature):
     ],
     ids=["determinant", "norm", "only a norm"],
 )
-def test_a_point_where_tensorflows_second_derivative_fails(call, f, x):
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["plain", "tf.function"])
+def test_a_point_where_tensorflows_second_derivative_fails(call, f, x, wrap):
     with pytest.raises(ValueError, match=r'a norm.*determinant.*"central"'):
-        call(f, x)
+        call(wrap(f), x)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from keras_gd.solver.methods.base import Point
 from keras_gd.support.arrays import Array
 
 CHUNK_SECONDS = 0.2  # Ctrl-C is not seen during a chunk.
-_programs: graphs.Recent[Callable[..., Any]] = graphs.Recent(16)
+_programs: graphs.Recent[Any] = graphs.Recent(16)
 
 
 class Chunk(NamedTuple):
@@ -44,7 +44,7 @@ class Compiled:
         shapes = tuple((x.dtype, tuple(x.shape)) for x in tf.nest.flatten([self._settings, self._tensors]))
         self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
 
-    def _traced(self, layout: Any) -> Callable[..., Any]:
+    def _traced(self, layout: Any) -> Any:
         rows = self._rows
 
         def program(settings: list[tf.Tensor], run: Run, limits: tf.Tensor) -> Chunk:
@@ -57,7 +57,14 @@ class Compiled:
         return traced
 
     def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
-        return self._program(self._settings, run, tf.constant(np.array([ticks, floor, ceiling], float)))
+        inputs = [
+            *self._settings,
+            *tf.nest.flatten(run),
+            tf.constant(np.array([ticks, floor, ceiling], float)),
+        ]
+        return self._program.inference_fn.call_preflattened(
+            inputs + self._program.captured_inputs
+        )  # Unchecked.
 
     def advance(self, run: Run, most: float, floor: float, ceiling: float) -> Chunk:
         """Up to `most` ticks, for as long as no rule holds and f stays between `floor` and `ceiling`."""
