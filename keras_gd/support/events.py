@@ -3,9 +3,7 @@
 import os
 import tempfile
 import time
-import uuid
 from collections.abc import Mapping
-from typing import Any
 
 from keras_gd.support import arguments
 
@@ -14,24 +12,18 @@ class EventLog:
     """An event file in `log_dir`. What `write` is given is on disk when it returns."""
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
-        # Both are slow to import. TensorBoard's own writer takes checksums in Python, and is 30 times slower.
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorflow import io
+        # Imported late: TensorBoard's writer imports TensorFlow, whatever Keras's backend is.
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-        folder, name = writable_folder(log_dir), f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex}"
-        io.gfile.makedirs(folder)
-        self._writer, self._event = io.TFRecordWriter(io.gfile.join(folder, name)), Event
-        self._add(Event(file_version="brain.Event:2"))
+        self._writer = EventFileWriter(writable_folder(log_dir))
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        event = self._event(step=step)
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        event = Event(wall_time=time.time(), step=step)
         for tag, value in scalars.items():
             event.summary.value.add(tag=tag, simple_value=value)
-        self._add(event)
-
-    def _add(self, event: Any) -> None:
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
+        self._writer.add_event(event)
         self._writer.flush()
 
     def close(self) -> None:
@@ -48,7 +40,7 @@ def writable_folder(log_dir: str | os.PathLike[str]) -> str:
     """Creates the folder, and proves that it takes a file."""
     folder = checked_path(log_dir)
     if "://" in folder:
-        return folder  # A remote file system, which only TensorFlow can try.
+        return folder  # A remote file system, which only TensorBoard's writer can try.
     try:
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
