@@ -105,16 +105,18 @@ class Differences:
     def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         if self.least_sizes is None:
             return self._first_gradient(x, value)
-        sizes = (1 if self._given_step else self.cuts) * np.maximum(abs(x), self.least_sizes)
+        if self._given_step:
+            return self._slopes(x, value, np.maximum(abs(x), self._given_sizes))
+        sizes = self.cuts * np.maximum(abs(x), self.least_sizes)
         if not self.central and 0 < np.max(abs(x - self._last) / sizes) < self.relative_step:
             self.central = True  # So short a move is below what forward differences can steer.
         self._last = x
         return self._slopes(x, value, sizes)
 
     @contextlib.contextmanager
-    def with_step(self, relative_step: float) -> Iterator[None]:
-        """Of each whole size. Beside a kink, the cuts leave steps that are lost in rounding."""
-        self._given_step = relative_step
+    def with_step(self, relative_step: float, least_sizes: np.ndarray) -> Iterator[None]:
+        """In place of its own. Beside a kink, the cuts leave steps that are lost in rounding."""
+        self._given_step, self._given_sizes = relative_step, least_sizes
         try:
             yield
         finally:

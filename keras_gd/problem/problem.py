@@ -152,7 +152,11 @@ class Problem:
         """Without autodiff, only far-flung samples can show that f ignores x."""
         spread = (1 + abs(self.start)) * pattern(self.layout.size)
         far = [self.start + spread * reach for reach in (1, -1, 30, -30, 1e3, -1e3)] + [0 * self.start]
-        inside = far if self.box is None else np.clip(far, *self.box)
+        inside = (
+            far
+            if self.box is None
+            else np.clip([*far, *np.nan_to_num(self.box, posinf=0, neginf=0)], *self.box)
+        )
         if all(self.value(x) == self.first_value for x in inside):
             raise ValueError(
                 f"f does not depend on x: it is {self.first_value} at the start and far from it. Compute its "

@@ -133,9 +133,9 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
 
 def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: Any) -> Iterator[Result]:
     for row in rows:
-        problem.calls = 0
         problem.restart()
         result, _ = single.run(problem, loop, row, trace, [])
+        problem.calls = 0
         yield result
         bar.update()
         if result.status is Status.INTERRUPTED:

@@ -15,7 +15,8 @@ from keras_gd.status import Status
 _BEST = "x is the best point seen."
 _EDGE = (
     "f falls towards an edge where it jumps up, or where it or its gradient stops being finite. Give that "
-    "edge as `bounds`, or as a penalty that grows smoothly, or try another start."
+    "edge as `bounds`, or as a penalty that grows smoothly, or try another start. If f runs a solver, "
+    "tighten its tolerance."
 )
 _FLAT = (
     "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "

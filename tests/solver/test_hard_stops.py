@@ -51,6 +51,27 @@ def test_a_line_through_dates(kind, gradient):
     assert result.success and result.fun == pytest.approx(least, rel=2e-3 if dtype == "float32" else 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("gradient", "dtype"), [("autodiff", "float64"), ("autodiff", "float32"), ("central", "float64")]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_median_line_through_years(gradient, dtype, seed):
+    t, total = 2000 + np.arange(20.0), tf.reduce_sum if gradient == "autodiff" else np.sum
+    y = 3 + 0.5 * (t - 2000) + np.random.default_rng(seed).normal(size=20).round(1)
+    least = -scipy.optimize.linprog(-y, A_eq=[t, t**0], b_eq=[0, 0], bounds=(-1, 1)).fun  # The dual.
+    t, y = t.astype(dtype), y.astype(dtype)
+    result = minimize(lambda p: total(abs(p[0] + p[1] * t - y)), np.zeros(2, dtype), gradient=gradient)
+    assert result.success and result.fun == pytest.approx(least, rel=1e-2 if dtype == "float32" else 1e-3)
+
+
+def test_a_sharp_bend_is_spared_the_searches_at_a_kink():
+    def f(x):
+        return 1e3 * x[0] - np.log(1e3 * x[0]) + (x[1] - 1) ** 2
+
+    result = minimize(f, [1, 1.2], gradient="central", bounds=(1e-12, None))
+    assert result.success and result.fun == pytest.approx(1) and result.nfev < 2000
+
+
 def minimax(seed, size):
     """A fit of the largest error, and its least value by linear programming."""
     rng = np.random.default_rng(seed)

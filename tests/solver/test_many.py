@@ -140,3 +140,11 @@ def test_random_starts_in_the_structure_of_a_dict():
     assert all(10 <= start["b"] <= 11 and start["a"][0] > 0 > start["a"][1] for start in starts)
     best = minimize_many(lambda p: p["b"] + p["a"][0] - p["a"][1], starts, bounds=bounds).best
     assert best.fun == 10
+
+
+def test_starts_in_turn_count_every_call():
+    calls = []
+    many = minimize_many(
+        lambda x: calls.append(x) or np.sum((x - 1) ** 2), [[0, 2], [3, 2]], gradient="central"
+    )
+    assert sum(result.nfev for result in many.results) == len(calls)

@@ -48,13 +48,16 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     way = size * space.free_gradient(xp, point)
 
     def test(look: Look, point: Point, origin: Origin, step: Array) -> Look:
-        rises = []
-        for multiple in 1, 10, -1:
+        rises = {}
+        for multiple in 1, 10, -1, -10:
             look, probe = scout.probe(look, point.x + multiple * step)
-            rises.append(probe.f - point.f)
-        near, far, behind = rises
-        is_high = near > xp.maximum(1e-3 * (abs(point.f) + abs(origin.f - point.f)), 10 * behind)
-        return scout.found(look, is_high & (far < 2 * near), Finding.EDGE)
+            rises[multiple] = probe.f - point.f
+        for side in 1, -1:  # Differences that reach over the wall point away from it.
+            is_high = rises[side] > xp.maximum(
+                1e-3 * (abs(point.f) + abs(origin.f - point.f)), 10 * rises[-side]
+            )
+            look = scout.found(look, is_high & (rises[10 * side] < 2 * rises[side]), Finding.EDGE)
+        return look
 
     step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)
     return xp.when(xp.largest(way) > clear_gain(xp, space, point, origin), test, look, point, origin, step)

@@ -4,13 +4,14 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout
-from keras_gd.solver.look_ahead.searches import STEPS
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
+from keras_gd.solver.look_ahead.searches import BALANCINGS, STEPS, units_of_curvature
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
 from keras_gd.solver.methods.descent import reach, sizes
 from keras_gd.support.arrays import Array
 
+STEP = 4 * CLEAR_MOVE
 MOST_CREASES = 8
 ROUGH = 0.01  # The step of long differences, as a share of each coordinate's size.
 
@@ -18,19 +19,41 @@ ROUGH = 0.01  # The step of long differences, as a share of each coordinate's si
 def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Trusts only values of f. They also show whether f is flat here, or has a kink."""
     xp, box = scout.xp, scout.space.box
-    step = _step_across(scout, point, origin)
+    look, probes, is_kink = _probed(scout, look, point, sizes(xp, point.x, origin))
     is_flat = (point.f == origin.f) & (box is None or np.any(box.lower < box.upper))
-    bend = defect = 0.0
-    for x in point.x + step, point.x - step:
-        look, probe = scout.probe(look, x)
+    for probe in probes:
         look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
         is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
+    look = scout.found(look, is_flat, Finding.FLAT)
+    is_open = is_kink & (look.finding == Finding.NOTHING)
+    return xp.when(is_open, functools.partial(_along, scout), look, point, origin)
+
+
+def _probed(scout: Scout, look: Look, point: Point, size: Array) -> tuple[Look, list[Point], Array]:
+    """A point on either side, and whether there is a kink between them."""
+    xp, probes, bend, defect = scout.xp, [], 0.0, 0.0
+    for side in 1, -1:
+        look, probe = scout.probe(look, point.x + side * STEP * size * scout.pattern)
         # The trapezoid rule is exact for a parabola, and its next error cancels between the two sides.
         move = probe.x - point.x
         bend = bend + xp.dot(probe.g - point.g, move)
         defect = defect + probe.f - point.f - xp.dot(probe.g + point.g, move) / 2
-    look = scout.found(look, is_flat, Finding.FLAT)
-    is_kink = abs(defect) > 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f)
+        probes.append(probe)
+    return look, probes, abs(defect) > 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f)
+
+
+def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """The start may be no guide to the sizes here: on the right scale, a sharp bend is no kink."""
+    xp = scout.xp
+    look, units = (_units_by_values if scout.has_only_values else units_of_curvature)(
+        scout, look, point, origin
+    )
+    size = xp.maximum(abs(point.x), units)
+    with scout.with_step(scout.space.eps**0.5, size):
+        look, here = scout.probe(look, point.x)
+        look, probes, is_kink = _probed(scout, look, here, size)
+    # Long differences can also stop on a level stretch or a slope between two kinks.
+    is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
     searches = [along_creases]
     if scout.size <= MOST_NUMBERS:
         # Long differences see past the jumps of a rough f, and short ones reach across no kink.
@@ -38,39 +61,49 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         searches += [functools.partial(_by_bfgs, scout.space.eps**0.5, STEPS + 30 * scout.size)]
     for search in searches:
         is_open = is_kink & (look.finding == Finding.NOTHING)
-        look = xp.when(is_open, functools.partial(search, scout), look, point, origin)
+        look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look
 
 
-def _by_bfgs(difference: float, steps: int, scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
-    with scout.with_step(difference):
-        look, beside = scout.probe(look, point.x - _step_across(scout, point, origin))
-        look, best = scout.descent(look, beside, origin, BFGS(), None, steps)
+def _units_by_values(scout: Scout, look: Look, point: Point, origin: Origin) -> tuple[Look, Array]:
+    """`units_of_curvature` without differences, whose steps may reach across many kinks."""
+    target, units = 0.01 * scale_of_f(scout.xp, point, origin), STEP * reach(scout.xp, point.x, origin)
+    for _ in range(BALANCINGS):
+        rises = np.array(
+            [max(scout.value(point.x + move), scout.value(point.x - move)) for move in np.diag(units)]
+        )
+        units = units * np.nan_to_num((target / abs(rises - point.f)) ** 0.75, nan=0.1).clip(1e-2, 1e2)
+    return look, 10 * units
+
+
+def _by_bfgs(
+    difference: float, steps: int, scout: Scout, look: Look, point: Point, origin: Origin, size: Array
+) -> Look:
+    with scout.with_step(difference, size):
+        look, beside = scout.probe(look, point.x - STEP * size * scout.pattern)
+        memory = BFGS().start(scout.xp, scout.space, beside, origin, size)
+        look, best = scout.descent(look, beside, origin, BFGS(), memory, steps)
     return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
-def _step_across(scout: Scout, point: Point, origin: Origin) -> Array:
-    return 4 * CLEAR_MOVE * sizes(scout.xp, point.x, origin) * scout.pattern
-
-
-def along_creases(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+def along_creases(scout: Scout, look: Look, point: Point, origin: Origin, size: Array = None) -> Look:
     """For a few kinks or stiff directions, as from a penalty, among any count of numbers. The gradient
     changes most across them, so the way down is cleared of each change that it meets."""
-    xp, size = scout.xp, reach(scout.xp, point.x, origin)
-    size = size * np.all([scout.room(point.x, side * size) > 4 * CLEAR_MOVE for side in (1, -1)], 0)
+    xp = scout.xp
+    whole = reach(xp, point.x, origin) if size is None else size
+    size = whole * np.all([scout.room(point.x, side * whole) > STEP for side in (1, -1)], 0)
     step, best = CLEAR_MOVE * scout.pattern, point
     normals: list[Array] = []
     for _ in range(MOST_CREASES):
-        with scout.with_step(scout.space.eps ** (1 / 3)):
-            look, one = scout.probe(look, point.x + size * step)
-            look, other = scout.probe(look, point.x - size * step)
+        with scout.with_step(min(scout.space.eps ** (1 / 3), CLEAR_MOVE / 5), whole):
+            look, one = scout.probe(look, best.x + size * step)
+            look, other = scout.probe(look, best.x - size * step)
         normal, way = size * (one.g - other.g), -size * (one.g + other.g)
         for earlier in normals:
             normal = normal - xp.dot(normal, earlier) * earlier
         normals.append(np.nan_to_num(normal / xp.norm(normal)))
         for earlier in normals:
             way = way - xp.dot(way, earlier) * earlier
-        step = np.nan_to_num(4 * CLEAR_MOVE * way / xp.largest(way))
-        look, lowest = scout.lowest_along(look, point, size * step)
-        best = xp.when(lowest.f < best.f, lambda _, new: new, best, lowest)
+        step = np.nan_to_num(STEP * way / xp.largest(way))
+        look, best = scout.lowest_along(look, best, size * step)
     return scout.weighed(look, point, origin, best, Finding.LOWER)

@@ -63,7 +63,7 @@ class Scout:
     ) -> None:
         self._loop, self.xp, self.space, self.size = loop, loop.xp, loop.space, size
         self._value, self.has_only_values = value, differences is not None
-        self.with_step = differences.with_step if differences else contextlib.nullcontext
+        self.with_step = differences.with_step if differences else lambda *_: contextlib.nullcontext()
         # Across a narrow feature of f, a smaller move is clear.
         self._clear_move = CLEAR_MOVE * (differences.cuts.min() if differences else 1.0)
         random = np.random.default_rng(0)
@@ -86,17 +86,22 @@ class Scout:
         return np.where(step == 0, np.inf, (np.where(step > 0, upper, lower) - x) / step)
 
     def lowest_along(self, look: Look, start: Point, step: Array) -> tuple[Look, Point]:
-        """Doubles the step for as long as f falls, up to the first bound."""
+        """Doubles the step until f rises, or up to the first bound."""
         xp = self.xp
 
         def stride(state: tuple[Look, Point, Array], x: Array) -> tuple[Look, Point, Array]:
-            look, probe = self.probe(state[0], x)
-            falls = probe.f < state[1].f
-            return look, xp.when(falls, lambda _, new: new, state[1], probe), falls
+            (look, probe), best = self.probe(state[0], x), state[1]
+            has_not_risen = probe.f <= best.f + 4 * self.space.eps * abs(best.f)
+            return look, xp.when(probe.f < best.f, lambda _, new: new, best, probe), has_not_risen
 
         state, most = (look, start, xp.largest(step) > 0), self.room(start.x, step).min(-1, keepdims=True)
-        for multiple in 2.0 ** np.arange(12):
-            state = xp.when(state[2], stride, state, start.x + np.minimum(multiple, most) * step)
+        for multiple in 2.0 ** np.arange(20):
+            state = xp.when(
+                state[2] & (multiple < 2 * most + 2),
+                stride,
+                state,
+                start.x + np.minimum(multiple, most) * step,
+            )
         return state[:2]
 
     def weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:

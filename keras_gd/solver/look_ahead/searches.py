@@ -31,7 +31,7 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     look, other = scout.probe(look, point.x - nudge * scout.pattern)
     is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
     start = xp.when(is_other, lambda _, new: new, one, other)
-    look, units = _units_of_curvature(scout, look, point, origin, nudge)
+    look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units)
     return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
 
@@ -42,12 +42,10 @@ def short_descent(scout: Scout, look: Look, start: Point, origin: Origin, units:
     return scout.descent(look, start, origin, method, memory, STEPS)
 
 
-def _units_of_curvature(
-    scout: Scout, look: Look, point: Point, origin: Origin, units: Array
-) -> tuple[Look, Array]:
+def units_of_curvature(scout: Scout, look: Look, point: Point, origin: Origin) -> tuple[Look, Array]:
     """Those in which f curves alike in all coordinates, by Ruiz's iteration on products with the Hessian.
     Size is no guide to a coordinate that has hardly left 0, such as the intercept of a fit to dates."""
-    target = 0.01 * scale_of_f(scout.xp, point, origin)
+    target, units = 0.01 * scale_of_f(scout.xp, point, origin), NUDGE * reach(scout.xp, point.x, origin)
     for signs in np.random.default_rng(0).choice([-1, 1], (BALANCINGS, scout.size)):
         look, probe = scout.probe(look, point.x + units * signs * scout.pattern)
         ratio = target / abs(units * (probe.g - point.g))

@@ -23,8 +23,8 @@ class Memory(NamedTuple):
 class BFGS(Method):
     """It serves the look ahead, and so runs only in NumPy."""
 
-    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin) -> Memory:
-        units = reach(xp, point.x, origin)
+    def start(self, xp: Vectors, space: Space, point: Point, origin: Origin, units: Array = None) -> Memory:
+        units = reach(xp, point.x, origin) if units is None else units
         diagonal = FIRST_STEP * units * units / xp.norm(units * space.free_gradient(xp, point))
         return aimed(xp, space, point, diagonal[..., None] * np.eye(point.x.shape[-1]))
 
