@@ -51,7 +51,11 @@ def summarize(
     table = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
 
     notes = [f"{word}: {advice}" for word, advice in ADVICE.items() if any(row[-1] == word for row in rows)]
-    if is_still and all(row[-1] == "ok" for row in rows[1:]):
+    if not np.median(np.max(list(norms.values()), axis=0)):
+        notes.append(
+            "Most gradients are exactly 0. Unless the fit is perfect, scale the inputs: outputs saturate."
+        )
+    elif is_still and all(row[-1] == "ok" for row in rows[1:]):
         notes.append("The weights hardly move. Unless the loss is low already, try a larger rate.")
     if lost_at is not None:
         notes.append(

@@ -6,7 +6,7 @@ from typing import Any
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.stopping.best_weights import BestWeights
-from keras_gd.callbacks.stopping.default_rule import LEVEL, DefaultRule
+from keras_gd.callbacks.stopping.default_rule import LEVEL, PATIENCE, DefaultRule
 from keras_gd.callbacks.stopping.progress import Progress
 from keras_gd.callbacks.stopping.rule_callback import RuleCallback
 from keras_gd.status import Status
@@ -78,6 +78,7 @@ class StopWhen(RuleCallback):
         self._suspicion: tuple[Status, str] | None = None  # The ending, unless a rollback comes first.
         self._best: BestWeights | None = None
         self._pooled: list[float] = []
+        self._epoch_losses: list[float] = []  # Beside a watched metric.
         self._values = verdict.LossTrend(period=1)
 
     def before_first_step(self) -> None:
@@ -90,9 +91,16 @@ class StopWhen(RuleCallback):
         super().restart()
         progress = self._progress
         self._default = DefaultRule(
-            progress.is_on_plateau, progress.chance_loss, progress.lags, self.watched.is_validation
+            progress.is_on_plateau, progress.chance_loss, self._lags, self.watched.is_validation
         )
         self._suspicion = None
+
+    def _lags(self) -> bool:
+        """A metric such as accuracy can rest on a step while the loss falls fast."""
+        losses = self._epoch_losses
+        if len(losses) > PATIENCE and min(losses[:-PATIENCE]) - min(losses) > LEVEL * abs(losses[0]):
+            return True
+        return self.watched.is_validation and self._progress.lags()
 
     def rolled_back(self) -> None:
         super().rolled_back()
@@ -108,6 +116,9 @@ class StopWhen(RuleCallback):
         if self.interval.is_whole and not (self.session.trend.count and self.interval.updates):
             # Loss scaling may have skipped every step.
             self._stop_if_not_finite("loss", logs.get("loss", 0.0), is_validation=False)
+        name = "val_loss" if self.watched.is_validation else "loss"
+        if self.rule is None and self.watched.name != name and name in logs:
+            self._epoch_losses.append(float(logs[name]))
         super().end_epoch(logs)
 
     def check(self, f: float) -> None:
@@ -134,7 +145,8 @@ class StopWhen(RuleCallback):
             return
         f, self._pooled = sum(self._pooled) / len(self._pooled), []
         is_loss = self.watched.name in ("loss", "val_loss") and self._progress.first_losses
-        if reason := self._default.check(f, self._progress.first_losses[0] if is_loss else None):
+        first_loss = self._progress.first_losses[0] if is_loss else None
+        if reason := self._default.check(f, first_loss, self.watched.sign):
             reason = f"Watching {self.watched.name}, {reason}"
             if self._default.is_stuck:
                 advice = "Try a larger learning rate, and look at the layers with `GradientNorms`"
@@ -177,9 +189,12 @@ class StopWhen(RuleCallback):
         progress.close()
         last = list(self._values.tail)[-2:]
         is_level = len(last) == 2 and math.isclose(*last, rel_tol=LEVEL)
-        is_suspect = status is Status.CONVERGED or (status is Status.EXHAUSTED and is_level)
+        is_suspect = status in (Status.CONVERGED, Status.STALLED) or (status is Status.EXHAUSTED and is_level)
         if is_suspect and sample.ignores_input(session):
-            advice = "Its units may have died: try a smaller learning rate, and look with `GradientNorms`."
+            advice = (
+                "Its units may have died or saturated: try a smaller learning rate or scaled data, and look "
+                "with `GradientNorms`."
+            )
             message = f"{ending[1]}, but the model gives one output for all inputs. {advice}"
             return Status.STALLED if status is Status.CONVERGED else status, message
         return status, message

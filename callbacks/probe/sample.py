@@ -42,6 +42,16 @@ def right_and_wrong(session: Session) -> tuple[float, float] | None:
     return _tried(session, _right_and_wrong, session.sample)
 
 
+def least_loss(session: Session) -> float | None:
+    """The loss if the targets themselves were predicted."""
+
+    def loss(model: keras.Model, batches: list[Any]) -> float:
+        x, y, weights = _joined(batches)
+        return _loss(model, x, y, y, weights)
+
+    return _tried(session, loss, session.sample)
+
+
 def ignores_input(session: Session) -> bool:
     """Whether samples whose targets differ get one output, and would not with other weights."""
     return bool(_tried(session, _ignores_input, session.sample))

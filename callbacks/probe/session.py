@@ -211,4 +211,4 @@ class Session:
                     if self._rollbacks > rollbacks:
                         return
                 if row.loss is not None and not row.skipped:
-                    self.trend.add(row.loss)
+                    self.trend.add(row.loss, row.samples)

@@ -26,7 +26,7 @@ class DefaultRule:
     Args:
         is_on_plateau: Whether training has not taken off yet. It may be slow, and is rarely called.
         chance_loss: The loss of a model that has learnt nothing. The same goes for it.
-        lags: Whether validation is still behind training. And for it.
+        lags: Whether the value does not show the model's progress yet. And for it.
         may_overfit: Whether waiting makes the value worse, as on validation data.
     """
 
@@ -46,8 +46,8 @@ class DefaultRule:
         self._checks = self._resume_at = 0
         self.is_stuck = False
 
-    def check(self, f: float, first_loss: float | None) -> str | None:
-        """Why to stop, or None. `first_loss` is given where f is a loss."""
+    def check(self, f: float, first_loss: float | None, sign: int = 1) -> str | None:
+        """Why to stop, or None. `first_loss` is given where f is a loss, and `sign` times f was logged."""
         previous = self._recent[-1] if self._recent else math.nan
         _, self._state = self._rule.check(NUMPY, Record(self._checks, f, previous), self._state)
         self._recent.append(f)
@@ -60,13 +60,15 @@ class DefaultRule:
         if first_loss is not None and self._has_vanished(f, spread, first_loss):
             scale = f"an untrained model's {min(first_loss, self._chance):.4g}"
             return f"it changed by {spread:.3g} in {PATIENCE} checks, < {NEGLIGIBLE:g} of {scale}"
+        shown, best_shown = (f"{sign * value:.4g}" for value in (f, min(best, recent.min())))
         if idle >= max(PATIENCE, PATIENCE_SHARE * (self._checks - idle)):
-            reason = f"no_improvement({GAIN:g}): it did not beat its best, {abs(best):.4g}, in {idle} checks"
+            reason = f"no_improvement({GAIN:g}): it did not beat its best, {best_shown}, in {idle} checks"
+            reason += f", and is {shown}"
         elif self._may_overfit and _is_level(recent[-max(PATIENCE, int(LEVEL_SHARE * self._checks)) :], best):
-            reason = f"it has levelled off at {abs(f):.4g}, within {LEVEL:.0%} of its best, {abs(best):.4g}"
+            reason = f"it has levelled off at {shown}, within {LEVEL:.0%} of its best, {best_shown}"
         else:
             return None
-        if self._may_overfit and self._lags():
+        if self._lags():
             self._resume_at = self._checks + PATIENCE
             return None
         if spread <= FROZEN * abs(f) or not self._is_on_plateau():

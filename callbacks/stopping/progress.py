@@ -76,6 +76,11 @@ class Progress:
         """How much lower the loss is with the right targets than with those of other samples, as a share:
         0 at chance. It costs a forward pass over the first batches. None if there are no such targets."""
         right, wrong = sample.right_and_wrong(self._session) or (0, 0)
+        if right < 0:  # Such a loss has a constant in it.
+            least = sample.least_loss(self._session)
+            right, wrong = (
+                (right - least, wrong - least) if least is not None and least < right else (right, wrong)
+            )
         return None if wrong == right else (wrong - right) / max(abs(wrong), abs(right))
 
     def chance_loss(self) -> float:

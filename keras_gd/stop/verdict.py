@@ -28,8 +28,10 @@ class LossTrend:
         self.count = 0
         self.head: list[float] = []
         self.tail: collections.deque[float] = collections.deque(maxlen=1024)
+        self._sizes: collections.deque[float] = collections.deque(maxlen=1024)
 
-    def add(self, loss: float) -> None:
+    def add(self, loss: float, samples: float = 1) -> None:
+        self._sizes.append(samples)
         self.count += 1
         self.tail.append(loss)
         if len(self.head) < 1024:
@@ -41,7 +43,8 @@ class LossTrend:
 
     @property
     def level(self) -> float:
-        return float(self.recent().mean())
+        recent = self.recent()
+        return float(np.average(recent, weights=list(self._sizes)[-len(recent) :]))
 
     def fell(self, share: float = REAL_FALL, head: list[float] | None = None) -> bool:
         """Whether the loss is below its start, or another `head`, by that share and beyond its noise."""

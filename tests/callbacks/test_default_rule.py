@@ -7,9 +7,9 @@ from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
 from keras_gd import GD, Momentum
-from keras_gd.callbacks import StopWhen
+from keras_gd.callbacks import GradientNorms, StopWhen
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
-from tests.models import fit_ones, parabola, regression
+from tests.models import fit_losses, fit_ones, parabola, regression
 
 
 def stops_at(values, on_plateau=False, may_overfit=False, chance=np.inf):
@@ -124,3 +124,35 @@ def test_a_fall_still_counts_after_compiling_with_a_tiny_rate():
     model.compile(GD(1e-9), "mse")
     model.fit(x, y, epochs=99, callbacks=[done], verbose=0)
     assert done.status == "converged" and "earlier training" in done.message
+
+
+def test_a_metric_that_rests_on_a_step_waits_for_the_loss():
+    resting = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(accuracy=0.5))
+    done = StopWhen(monitor="accuracy")
+    fit_ones(parabola(GD(0.01)), resting, done, epochs=300)
+    # The loss is 0.96ᵗ, whose fall in 20 epochs is below 0.01 from epoch 120 on.
+    assert 120 <= done.stopped_at <= 141
+
+
+def test_a_negative_loss_takes_off_and_keeps_its_sign():
+    x, done = np.random.default_rng(0).normal(size=(64, 1)), StopWhen()
+    counts = np.random.default_rng(1).poisson(np.exp(4 + 0.3 * x)).astype("float32")
+    model = keras.Sequential([keras.layers.Dense(1, "exponential", kernel_initializer="zeros")])
+    model.compile(GD(0.01), "poisson")
+    losses = model.fit(x, counts, epochs=99, batch_size=64, callbacks=[done], verbose=0).history["loss"]
+    assert done.status == "converged" and f"its best, {min(losses):.4g}," in done.message
+
+
+def test_a_saturated_output_is_named():
+    x, done, norms = np.random.default_rng(0).normal(1e3, 1, size=(64, 1)), StopWhen(), GradientNorms()
+    model = keras.Sequential([keras.layers.Dense(1, "sigmoid", kernel_initializer="ones")])
+    model.compile(GD(0.1), "mse")
+    model.fit(x, x > 1e3, epochs=99, callbacks=[done, norms], verbose=0)
+    assert done.status == "stalled" and "saturated" in done.message
+    assert "saturate" in norms.summary()
+
+
+def test_the_message_weighs_a_short_last_batch():
+    done = StopWhen()
+    fit_losses([1, 1, 1, 9], done, epochs=2, batch_size=3)
+    assert "from 1 to 3." in done.message
