@@ -1,7 +1,7 @@
 """The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
 
-`searches`, `kinks` and `valleys` look for one, and `faults` for reasons why finding none would prove nothing.
-All use a `Scout`.
+`searches`, `kinks`, `creases` and `valleys` look for one, and `faults` for reasons why finding none would
+prove nothing. All use a `Scout`.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import functools
 
 from keras_gd.problem import Problem
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver.look_ahead import faults, kinks, searches, valleys
+from keras_gd.solver.look_ahead import creases, faults, kinks, searches, valleys
 from keras_gd.solver.look_ahead.caution import Cautious
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
 from keras_gd.solver.loop import Loop
@@ -31,7 +31,7 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         kinks.across: True,
         searches.from_nearby: True,
         valleys.along_the_floor: problem.eps >= SINGLE and 1 < size <= MOST_NUMBERS,
-        kinks.along_creases: problem.eps >= SINGLE and size > MOST_NUMBERS,
+        creases.along_creases: problem.eps >= SINGLE and size > MOST_NUMBERS,
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,

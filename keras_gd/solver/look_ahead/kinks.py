@@ -4,15 +4,14 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
+from keras_gd.solver.look_ahead.creases import along_creases
+from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout, scale_of_f
 from keras_gd.solver.look_ahead.searches import BALANCINGS, STEPS, units_of_curvature
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
 from keras_gd.solver.methods.descent import reach, sizes
 from keras_gd.support.arrays import Array
 
-STEP = 4 * CLEAR_MOVE
-MOST_CREASES = 8
 ROUGH = 0.01  # The step of long differences, as a share of each coordinate's size.
 
 
@@ -45,14 +44,13 @@ def _probed(scout: Scout, look: Look, point: Point, size: Array) -> tuple[Look, 
 def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """The start may be no guide to the sizes here: on the right scale, a sharp bend is no kink."""
     xp = scout.xp
-    look, units = (_units_by_values if scout.has_only_values else units_of_curvature)(
-        scout, look, point, origin
-    )
+    find_units = _units_by_values if scout.has_only_values else units_of_curvature
+    look, units = find_units(scout, look, point, origin)
     size = xp.maximum(abs(point.x), units)
     with scout.with_step(scout.space.eps**0.5, size):
         look, here = scout.probe(look, point.x)
         look, probes, is_kink = _probed(scout, look, here, size)
-    # Long differences can also stop on a level stretch or a slope between two kinks.
+    # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
     searches = [along_creases]
     if scout.size <= MOST_NUMBERS:
@@ -69,9 +67,8 @@ def _units_by_values(scout: Scout, look: Look, point: Point, origin: Origin) -> 
     """`units_of_curvature` without differences, whose steps may reach across many kinks."""
     target, units = 0.01 * scale_of_f(scout.xp, point, origin), STEP * reach(scout.xp, point.x, origin)
     for _ in range(BALANCINGS):
-        rises = np.array(
-            [max(scout.value(point.x + move), scout.value(point.x - move)) for move in np.diag(units)]
-        )
+        moves = (units * np.eye(1, scout.size, j)[0] for j in range(scout.size))
+        rises = np.array([max(scout.value(point.x + move), scout.value(point.x - move)) for move in moves])
         units = units * np.nan_to_num((target / abs(rises - point.f)) ** 0.75, nan=0.1).clip(1e-2, 1e2)
     return look, 10 * units
 
@@ -83,27 +80,4 @@ def _by_bfgs(
         look, beside = scout.probe(look, point.x - STEP * size * scout.pattern)
         memory = BFGS().start(scout.xp, scout.space, beside, origin, size)
         look, best = scout.descent(look, beside, origin, BFGS(), memory, steps)
-    return scout.weighed(look, point, origin, best, Finding.LOWER)
-
-
-def along_creases(scout: Scout, look: Look, point: Point, origin: Origin, size: Array = None) -> Look:
-    """For a few kinks or stiff directions, as from a penalty, among any count of numbers. The gradient
-    changes most across them, so the way down is cleared of each change that it meets."""
-    xp = scout.xp
-    whole = reach(xp, point.x, origin) if size is None else size
-    size = whole * np.all([scout.room(point.x, side * whole) > STEP for side in (1, -1)], 0)
-    step, best = CLEAR_MOVE * scout.pattern, point
-    normals: list[Array] = []
-    for _ in range(MOST_CREASES):
-        with scout.with_step(min(scout.space.eps ** (1 / 3), CLEAR_MOVE / 5), whole):
-            look, one = scout.probe(look, best.x + size * step)
-            look, other = scout.probe(look, best.x - size * step)
-        normal, way = size * (one.g - other.g), -size * (one.g + other.g)
-        for earlier in normals:
-            normal = normal - xp.dot(normal, earlier) * earlier
-        normals.append(np.nan_to_num(normal / xp.norm(normal)))
-        for earlier in normals:
-            way = way - xp.dot(way, earlier) * earlier
-        step = np.nan_to_num(STEP * way / xp.largest(way))
-        look, best = scout.lowest_along(look, best, size * step)
     return scout.weighed(look, point, origin, best, Finding.LOWER)

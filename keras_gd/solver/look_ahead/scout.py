@@ -18,6 +18,7 @@ from keras_gd.solver.methods.descent import sizes
 from keras_gd.support.arrays import Array
 
 CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
+STEP = 4 * CLEAR_MOVE  # Of a probe that must be clearly elsewhere.
 
 
 class Finding(enum.IntEnum):
@@ -96,12 +97,10 @@ class Scout:
 
         state, most = (look, start, xp.largest(step) > 0), self.room(start.x, step).min(-1, keepdims=True)
         for multiple in 2.0 ** np.arange(20):
-            state = xp.when(
-                state[2] & (multiple < 2 * most + 2),
-                stride,
-                state,
-                start.x + np.minimum(multiple, most) * step,
-            )
+            goes_on = state[2] & (multiple < 2 * most + 2)
+            if not np.count_nonzero(goes_on):
+                break
+            state = xp.when(goes_on, stride, state, start.x + np.minimum(multiple, most) * step)
         return state[:2]
 
     def weighed(self, look: Look, point: Point, origin: Origin, other: Point, finding: Finding) -> Look:

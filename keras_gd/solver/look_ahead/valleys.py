@@ -48,9 +48,8 @@ def _along_axes(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     step = _within_bounds(scout, point.x, -(slopes * axes / (2 * rise)).sum(-2), inverse)
     look, best = scout.lowest_along(look, point, step / 4)
     if not scout.has_only_values:
-        look, best = scout.descent(
-            look, best, origin, bfgs.BFGS(), bfgs.aimed(xp, space, best, inverse), STEPS
-        )
+        memory = bfgs.aimed(xp, space, best, inverse)
+        look, best = scout.descent(look, best, origin, bfgs.BFGS(), memory, STEPS)
     return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
@@ -101,9 +100,7 @@ def _within_bounds(scout: Scout, x: Array, step: Array, inverse: Array) -> Array
             break
         is_met = np.arange(scout.size) == room.argmin(-1, keepdims=True)
         column = (inverse * is_met[..., None, :]).sum(-1)
-        follows = np.nan_to_num(
-            column / (column * is_met).sum(-1, keepdims=True)
-        )  # When that one moves by 1.
+        follows = np.nan_to_num(column / (column * is_met).sum(-1, keepdims=True))  # A move of that one.
         step = step - follows * (step * is_met).sum(-1, keepdims=True)
         inverse = inverse - follows[..., None] * column[..., None, :]
     return made
