@@ -43,8 +43,9 @@ def summarize(
     is_still = True
     for layer, series in norms.items():
         ratios = history[f"update_ratio/{names[layer][0]}"]  # The kernel's: a bias starts at 0.
-        figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], np.median(ratios)))
-        is_still &= bool(np.median(ratios) < STILL)
+        ratio = float(np.median(ratios))
+        figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], ratio))
+        is_still &= ratio < STILL
         has_run_off = lost_at is not None and ratios[-1] > 1
         rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layers)])
     width = max(len(row[0]) for row in rows)

@@ -15,9 +15,8 @@ class Listener(keras.callbacks.Callback):
 
     hears_first = False  # Whether it sees each row before the others, at the end of each execution.
     can_wait = False  # Whether it only records, so that an execution may run on past an update that is due.
-    fleeting: tuple[
-        str, ...
-    ] = ()  # Attributes that go with the `fit`: they hold its data, or cannot be pickled.
+    # Attributes that go with the `fit`: they hold its data, or cannot be pickled.
+    fleeting: tuple[str, ...] = ()
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.session = Session.join(self)

@@ -26,7 +26,7 @@ class DefaultRule:
     Args:
         is_on_plateau: Whether training has not taken off yet. It may be slow, and is rarely called.
         chance_loss: The loss of a model that has learnt nothing. The same goes for it.
-        lags: Whether the value does not show the model's progress yet. And for it.
+        lags: Whether the value does not show the model's progress yet. It may be slow too.
         may_overfit: Whether waiting makes the value worse, as on validation data.
     """
 

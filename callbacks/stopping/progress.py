@@ -46,11 +46,13 @@ class Progress:
     def fell_unseen(self) -> bool:
         """Whether the loss must have fallen before `first_losses`."""
         session = self._session
-        if session.model in _trained and (self.skill() or 0) > CHANCE:
+        was_seen = session.model in _trained
+        has_trained = session.count.last_rate * session.count.updates >= LEAST_TRAINING
+        skill = self.skill() if was_seen or has_trained else None
+        if was_seen and (skill or 0) > CHANCE:
             return True
-        if not session.count.last_rate * session.count.updates >= LEAST_TRAINING:
+        if not has_trained:
             return False
-        skill = self.skill()
         if self._start.is_fresh:
             return skill is not None and skill > UNMISTAKABLE
         return skill is None or skill > CHANCE
@@ -76,11 +78,9 @@ class Progress:
         """How much lower the loss is with the right targets than with those of other samples, as a share:
         0 at chance. It costs a forward pass over the first batches. None if there are no such targets."""
         right, wrong = sample.right_and_wrong(self._session) or (0, 0)
-        if right < 0:  # Such a loss has a constant in it.
-            least = sample.least_loss(self._session)
-            right, wrong = (
-                (right - least, wrong - least) if least is not None and least < right else (right, wrong)
-            )
+        # A negative loss has a constant in it.
+        if right < 0 and (least := sample.least_loss(self._session)) is not None and least < right:
+            right, wrong = right - least, wrong - least
         return None if wrong == right else (wrong - right) / max(abs(wrong), abs(right))
 
     def chance_loss(self) -> float:

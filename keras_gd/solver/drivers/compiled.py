@@ -57,14 +57,10 @@ class Compiled:
         return traced
 
     def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
-        inputs = [
-            *self._settings,
-            *tf.nest.flatten(run),
-            tf.constant(np.array([ticks, floor, ceiling], float)),
-        ]
-        return self._program.inference_fn.call_preflattened(
-            inputs + self._program.captured_inputs
-        )  # Unchecked.
+        """Past TensorFlow's check of the arguments, which `_traced` has passed for these shapes."""
+        limits = tf.constant(np.array([ticks, floor, ceiling], float))
+        inputs = [*self._settings, *tf.nest.flatten(run), limits, *self._program.captured_inputs]
+        return self._program.inference_fn.call_preflattened(inputs)
 
     def advance(self, run: Run, most: float, floor: float, ceiling: float) -> Chunk:
         """Up to `most` ticks, for as long as no rule holds and f stays between `floor` and `ceiling`."""

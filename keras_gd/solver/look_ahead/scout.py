@@ -86,14 +86,17 @@ class Scout:
         lower, upper = self.space.box or (-np.inf, np.inf)
         return np.where(step == 0, np.inf, (np.where(step > 0, upper, lower) - x) / step)
 
+    def _has_not_risen(self, probe: Point, point: Point) -> Array:
+        return probe.f <= point.f + 4 * self.space.eps * abs(point.f)
+
     def lowest_along(self, look: Look, start: Point, step: Array) -> tuple[Look, Point]:
         """Doubles the step until f rises, or up to the first bound."""
         xp = self.xp
 
         def stride(state: tuple[Look, Point, Array], x: Array) -> tuple[Look, Point, Array]:
             (look, probe), best = self.probe(state[0], x), state[1]
-            has_not_risen = probe.f <= best.f + 4 * self.space.eps * abs(best.f)
-            return look, xp.when(probe.f < best.f, lambda _, new: new, best, probe), has_not_risen
+            lowest = xp.when(probe.f < best.f, lambda _, new: new, best, probe)
+            return look, lowest, self._has_not_risen(probe, best)
 
         state, most = (look, start, xp.largest(step) > 0), self.room(start.x, step).min(-1, keepdims=True)
         for multiple in 2.0 ** np.arange(20):
@@ -142,9 +145,8 @@ class Scout:
         ) -> tuple[Look, Array]:
             look, probe = self.probe(state[0], point.x + step)
             look = self.weighed(look, point, origin, probe, finding)
-            has_not_risen = probe.f <= point.f + 4 * self.space.eps * abs(point.f)
             is_downhill = finding is Finding.LOWER_OFF_THE_GRADIENT or xp.dot(probe.g, step) < 0
-            return look, has_not_risen & is_downhill & (look.finding == Finding.NOTHING)
+            return look, self._has_not_risen(probe, point) & is_downhill & (look.finding == Finding.NOTHING)
 
         goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
         for multiple in multiples:
