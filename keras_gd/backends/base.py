@@ -142,7 +142,7 @@ class Backend:
         return self.norms(arrays, origins)
 
     def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
-        """Runs an action, which changes only `cells`, if `condition` holds."""
+        """Runs an action, which uses only `cells`, if `condition` holds."""
         if condition:
             action()
 

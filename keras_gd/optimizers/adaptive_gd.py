@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -90,6 +90,12 @@ class AdaptiveGD(RuleOptimizer):
     [0.1, 0.001]
     """
 
+    own_checks: ClassVar = {
+        "rho": lambda name, value: None if value is None else arguments.fraction(name, value),
+        "beta": arguments.fraction,
+        "epsilon": arguments.non_negative,
+    }
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -99,9 +105,7 @@ class AdaptiveGD(RuleOptimizer):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.rho = None if rho is None else arguments.fraction("rho", rho)
-        self.beta = arguments.fraction("beta", beta)
-        self.epsilon = arguments.non_negative("epsilon", epsilon)
+        self.rho, self.beta, self.epsilon = rho, beta, epsilon
 
     @property
     def rule(self) -> AdaptiveRule:

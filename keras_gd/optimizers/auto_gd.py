@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 
@@ -76,11 +76,13 @@ class AutoGD(RuleOptimizer):
     40
     """
 
+    own_checks: ClassVar = {"rho": arguments.fraction, "beta": arguments.fraction}
+
     def __init__(
         self, learning_rate: Rate = 1.0, rho: float = 0.999, beta: float = 0.9, **options: Any
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.rho, self.beta = arguments.fraction("rho", rho), arguments.fraction("beta", beta)
+        self.rho, self.beta = rho, beta
         if self.lazy:
             raise ValueError(arguments.complaint("lazy", "False: AutoGD's rate depends on every row", True))
 

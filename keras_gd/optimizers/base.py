@@ -4,7 +4,7 @@ import dataclasses
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import keras
 import numpy as np
@@ -15,7 +15,7 @@ from keras_gd.optimizers import checks
 from keras_gd.optimizers.loading import PatientOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
-from keras_gd.optimizers.update import Options, Update
+from keras_gd.optimizers.update import Options, Update, overwrite_with_averages
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
@@ -35,7 +35,7 @@ class _Workings:
 
 class RuleOptimizer(PatientOptimizer):
     """A Keras optimizer that runs an `UpdateRule`. A subclass gives `rule`, and keeps each of its own
-    arguments in an attribute of the same name.
+    arguments in an attribute of the same name. `own_checks` guards those, in the constructor and later.
 
     Args:
         learning_rate: A number, a Keras schedule, or a function without arguments.
@@ -43,14 +43,19 @@ class RuleOptimizer(PatientOptimizer):
         **options: Those of `keras.optimizers.Optimizer`.
     """
 
+    own_checks: ClassVar[dict[str, checks.Check]] = {}
+
     def __init__(self, learning_rate: Rate, lazy: bool = False, **options: Any) -> None:
         # Keras would number the name, and TensorFlow keeps 35 KB for ever for each variable's name.
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
         super().__init__(
-            checks.rate(learning_rate), backend.widest, **{"name": name} | checks.options(options)
+            checks.first_rate(learning_rate), backend.widest, **{"name": name} | checks.options(options)
         )
         self.lazy = arguments.flag("lazy", lazy)
         self._workings = _Workings()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, checks.setting(name, value, self.own_checks))
 
     @property
     def rule(self) -> UpdateRule:
@@ -142,7 +147,7 @@ class RuleOptimizer(PatientOptimizer):
         if not grads:
             return
         self.build(variables)
-        rate = self._checked_rate()
+        update, rate = self._update(), self._checked_rate()
         grads, variables = checks.present(grads, variables)
         targets = tuple(map(self.target, variables))
         are_ready = checks.fit(grads, variables, targets)
@@ -155,7 +160,7 @@ class RuleOptimizer(PatientOptimizer):
                 backend.gradient(g, t.shape, t.working_dtype) for g, t in zip(grads, targets, strict=True)
             ]
         with backend.after_checks([*grads, rate]):
-            backend.atomically(self._update().runner(targets), grads, rate)
+            backend.atomically(update.runner(targets), grads, rate)
 
     def _update(self) -> Update:
         """For the settings of now: a user may change any of them between two calls."""
@@ -166,6 +171,7 @@ class RuleOptimizer(PatientOptimizer):
         if last and (last.rule, last.options, last.constraints) == (rule, options, constraints):
             return last
         targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
+        checks.has_state(targets, rule, options)
         workings.update = Update(rule, options, targets, constraints, calls, workings.shared)
         return workings.update
 
@@ -184,8 +190,7 @@ class RuleOptimizer(PatientOptimizer):
     @backend.as_written
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
         if self.use_ema and self.built:
-            update = self._update()
+            listed = {id(backend.cell(variable)) for variable in var_list}  # A frozen layer's are not.
+            targets = [target for target in self._update().targets if id(target.weight) in listed]
             # Before the first update the averages are zeros, which must not reach the weights.
-            backend.when(
-                backend.tensor(self.iterations, "int32") > 0, update.overwrite_with_averages, update.cells
-            )
+            overwrite_with_averages(targets, backend.tensor(self.iterations, "int32") > 0)

@@ -1,19 +1,23 @@
 """Checks that run before an optimizer changes anything."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_gd.backends import backend
+from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
+from keras_gd.optimizers.update import Options
 from keras_gd.support import arguments
 from keras_gd.support.arrays import Variable
 from keras_gd.support.names import variable_name
 
-_OPTIONS = {
+Check = Callable[[str, Any], Any]  # As in `arguments`.
+
+_OPTIONS: dict[str, Check] = {
     "weight_decay": arguments.non_negative,
     "clipnorm": arguments.positive,
     "global_clipnorm": arguments.positive,
@@ -38,6 +42,38 @@ _OTHER_NAMES = {
 
 def rate(value: Any) -> Any:
     return value if callable(value) else arguments.non_negative("learning_rate", value)
+
+
+def first_rate(value: Any) -> Any:
+    """The optimizer keeps a variable of its own, so it would not see a later change of the user's."""
+    if hasattr(value, "assign") and not variable_name(value).endswith("learning_rate"):
+        requirement = "`float(variable)` to copy a variable, or `lambda: variable` to follow it"
+        raise ValueError(arguments.complaint("learning_rate", requirement, value))
+    return rate(value)
+
+
+def setting(name: str, value: Any, own: Mapping[str, Check]) -> Any:
+    """A value for an optimizer's attribute."""
+    if name in own:
+        return own[name](name, value)
+    if _OTHER_NAMES.get(name) in ("learning_rate", *own):
+        raise AttributeError(f"Setting `{name}` has no effect. keras_gd calls it `{_OTHER_NAMES[name]}`.")
+    return _OPTIONS[name](name, value) if name in _OPTIONS and value is not None else value
+
+
+def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> None:
+    """A setting that has changed since `build` must do with the arrays that were made then."""
+    for target in targets[:1]:
+        for setting, is_lacking in [
+            (rule, len(rule.slots) != len(target.slots)),
+            ("`use_ema`", options.use_ema and target.average is None),
+            ("`gradient_accumulation_steps`", options.gradient_accumulation_steps and target.total is None),
+        ]:
+            if is_lacking:
+                raise ValueError(
+                    f"{setting} needs other state than this optimizer was built with. Undo the change, or "
+                    "make a new optimizer with that setting."
+                )
 
 
 def options(given: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Gradient descent with momentum (Polyak, 1964; Nesterov, 1983)."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 
@@ -53,12 +53,13 @@ class Momentum(RuleOptimizer):
     -1.25
     """
 
+    own_checks: ClassVar = {"beta": arguments.fraction, "nesterov": arguments.flag}
+
     def __init__(
         self, learning_rate: Rate = 0.01, beta: float = 0.9, nesterov: bool = False, **options: Any
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta = arguments.fraction("beta", beta)
-        self.nesterov = arguments.flag("nesterov", nesterov)
+        self.beta, self.nesterov = beta, nesterov
 
     @property
     def rule(self) -> MomentumRule:

@@ -54,7 +54,7 @@ def new_values(
         # A remainder that would change the rounding belongs to a weight that was since overwritten.
         w = xp.where(xp.cast(w + values[-1], stored) == values[0], w + values[-1], w)
     move, new_state = rule.step(xp, g, state, scalars.coefficients)
-    w = w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
+    old, w = w, w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
     if constraint is not None:
         proposed = xp.cast(w, stored)
         allowed = backend.tensor(constraint(proposed), stored)
@@ -63,13 +63,21 @@ def new_values(
                 f"A constraint must keep the shape {proposed.shape}. It returned {allowed.shape}."
             )
         free, w = w, xp.where(allowed == proposed, w, xp.cast(allowed, dtype))
-        new_state = rule.constrained(xp, new_state, w - free)
+        new_state = rule.constrained(xp, new_state, _taken_off(free - old, w - free, mask))
     new = (xp.cast(w, stored), *new_state)
     if stored != dtype:
         new += (w - xp.cast(new[0], dtype),)
     if mask is not None:
         new = tuple(xp.where(mask, after, before) for after, before in zip(new, values, strict=True))
     return new, rule.sums(xp, g, state, new_state)
+
+
+def _taken_off(move: Array, correction: Array, mask: Array | None) -> Array:
+    """What a constraint did to the move. A correction far longer than the move is mostly of the weight before
+    it, which Keras's initializers put outside the constraint: there the move only counts as blocked."""
+    excess = xp.inner(correction, correction) - 4 * xp.inner(move, move)
+    was_outside = xp.sum(excess if mask is None else xp.where(mask, excess, 0.0)) > 0
+    return xp.where(was_outside & (correction != 0), -move, correction)
 
 
 def write(cells: tuple[Cell, ...], values: State) -> None:

@@ -202,11 +202,17 @@ class Update:
                 _blend, target.working_dtype, target.average, target.weight, share, large=target.large
             )
         if frequency := self.options.ema_overwrite_frequency:
-            backend.when(t % frequency == 0, self.overwrite_with_averages, self.cells)
+            overwrite_with_averages(self.targets, t % frequency == 0)
 
-    def overwrite_with_averages(self) -> None:
-        for target in self.targets:
+
+def overwrite_with_averages(targets: Sequence[Target], condition: Array) -> None:
+    def overwrite() -> None:
+        for target in targets:
             backend.restore(target.weight, xp.cast(backend.read(target.average), target.dtype))
+
+    backend.when(
+        condition, overwrite, [cell for target in targets for cell in (target.weight, target.average)]
+    )
 
 
 def _blend(dtype: str, average: Cell, weight: Cell, share: Array) -> None:

@@ -105,3 +105,40 @@ def test_ctrl_c_waits_for_the_end_of_an_update():
         signal.raise_signal(signal.SIGINT)
         finished.append(True)
     assert finished
+
+
+@pytest.mark.parametrize(("name", "value"), [("beta", 1.5), ("clipnorm", -1), ("nesterov", "no")])
+def test_a_later_setting_is_checked_too(name, value):
+    momentum = Momentum()
+    with pytest.raises(ValueError, match=f"`{name}` must be"):
+        setattr(momentum, name, value)
+    assert momentum.get_config() == Momentum().get_config()
+
+
+@pytest.mark.parametrize(("name", "ours"), [("lr", "learning_rate"), ("momentum", "beta")])
+def test_a_setting_by_another_librarys_name(name, ours):
+    with pytest.raises(AttributeError, match=f"calls it `{ours}`"):
+        setattr(Momentum(), name, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("beta", 0), ("use_ema", True), ("gradient_accumulation_steps", 2)]
+)
+def test_a_later_setting_that_needs_other_state_changes_nothing(name, value):
+    w, adaptive = keras.Variable([1.0]), AdaptiveGD(0.5, epsilon=0)
+    adaptive.apply([[1.0]], [w])
+    setattr(adaptive, name, value)
+    with pytest.raises(ValueError, match=f"{name}.* needs other state"):
+        adaptive.apply([[1.0]], [w])
+    assert w.numpy() == pytest.approx(0.5)
+
+
+def test_a_variable_as_the_rate_is_followed_only_through_a_function():
+    w, rate = keras.Variable(0.0), keras.Variable(1.0)
+    with pytest.raises(ValueError, match="lambda: variable"):
+        GD(rate)
+    gd = GD(lambda: rate)
+    rate.assign(2.0)
+    gd.apply([1.0], [w])
+    assert w.numpy() == -2
+    assert GD(GD(0.5).learning_rate).learning_rate.numpy() == 0.5

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, Momentum
+from keras_gd import GD, AutoGD, Momentum
 from tests.models import fit_ones, slope, weight
 from tests.reference import MAIN_RULES, optimizer, reference
 
@@ -151,3 +151,67 @@ def test_a_second_fit_goes_on_from_the_average():
     for expected in -1.5, -2.75:
         fit_ones(model, batches=2)
         assert weight(model) == expected
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+@pytest.mark.parametrize(
+    ("constraint", "start", "expected"),
+    [
+        (keras.constraints.NonNeg(), [-1.0, 3.0], [0, 3]),
+        (keras.constraints.MaxNorm(2), [3.0, 4.0], [1.2, 1.6]),
+    ],
+)
+def test_a_start_outside_the_constraint_gives_no_speed(constraint, start, expected, nesterov):
+    w, momentum = keras.Variable(start), Momentum(nesterov=nesterov)
+    w.constraint = constraint
+    for _ in range(10):
+        momentum.apply([[0.0, 0.0]], [w])
+    assert_allclose(w.numpy(), expected, rtol=1e-5)
+
+
+def test_along_a_constraint_the_speed_is_the_last_move():
+    w, momentum = keras.Variable([0.6, 0.8]), Momentum(0.2, beta=0.5)
+    w.constraint = keras.constraints.UnitNorm()
+    before = expected = np.array([0.6, 0.8])
+    for _ in range(4):
+        momentum.apply([[1.0, 0.0]], [w])
+        free = expected + 0.5 * (expected - before) - [0.1, 0]
+        before, expected = expected, free / np.linalg.norm(free)
+    assert_allclose(w.numpy(), expected, rtol=1e-5)
+
+
+def test_auto_gd_finds_its_rate_from_outside_a_constraint():
+    w, optimizer = keras.Variable([-5.0, 0.0]), AutoGD()
+    w.constraint = keras.constraints.NonNeg()
+    for _ in range(200):
+        optimizer.apply([[1.0, 2 * (w.numpy()[1] - 3)]], [w])
+    assert_allclose(w.numpy(), [0, 3], atol=0.05)
+
+
+def test_only_the_listed_variables_get_their_average():
+    a, b, gd = keras.Variable(0.0), keras.Variable(0.0), GD(1, use_ema=True, ema_momentum=0.5)
+    for _ in range(2):
+        gd.apply([1.0, 1.0], [a, b])
+    gd.finalize_variable_values([a, keras.Variable(7.0)])
+    assert (a.numpy(), b.numpy()) == (-1.5, -2)
+
+
+@pytest.mark.parametrize("rule", MAIN_RULES)
+def test_a_weight_that_lies_transposed_in_memory(rule):
+    start = np.arange(6.0).reshape(3, 2).astype("float32")
+    w = keras.Variable(lambda shape, dtype: keras.ops.transpose(start), (2, 3))
+    gradients = np.random.default_rng(0).normal(size=(3, 2, 3)).astype("float32")
+    own, expected = optimizer(rule), reference(rule, start.T)
+    for g in gradients:
+        own.apply([keras.ops.convert_to_tensor(g)], [w])
+        assert_allclose(w.numpy(), expected.apply(g), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="Only PyTorch's graphs hold live weights")
+@pytest.mark.parametrize("rule", MAIN_RULES)
+def test_autograd_sees_that_a_weight_has_changed(rule):
+    a, b = keras.Variable([2.0]), keras.Variable([3.0])
+    loss = (a.value * b.value).sum()
+    optimizer(rule).apply([keras.ops.ones(1)], [a])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -9,7 +9,18 @@ from keras_gd.support.arrays import Array
 
 
 def run(kernel: Kernel, weights: list[Array], slots: list[list[Array]], gradients: Sequence[Array]) -> None:
-    rate, gradients = float(kernel.rate), [g.contiguous() for g in gradients]
+    """Fused kernels pair elements by their place in memory, and Keras's orthogonal weights lie transposed."""
+    in_order = [w.contiguous() for w in weights]
+    _run(kernel, float(kernel.rate), in_order, slots, [g.contiguous() for g in gradients])
+    for weight, updated in zip(weights, in_order, strict=True):
+        if updated is not weight:
+            weight.copy_(updated)
+    torch.autograd.graph.increment_version(weights)  # Or autograd would use them for a stale graph.
+
+
+def _run(
+    kernel: Kernel, rate: float, weights: list[Array], slots: list[list[Array]], gradients: list[Array]
+) -> None:
     if isinstance(kernel, AdamKernel):
         late = torch.full((), 2.0**40, device=weights[0].device)  # A step at which no bias is left.
         torch._fused_adam_(
