@@ -26,7 +26,8 @@ class Judge:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.first = self.level = math.nan
-        self._best_mean = math.inf
+        self._best_mean = self._last_mean = math.inf
+        self._steady_level = -math.inf  # The highest loss of the last window, if that was no rise.
         self._size = size_of(session.weights(trainable=True))
         self.forget_window()
 
@@ -38,7 +39,8 @@ class Judge:
         mean = sum(self.window) / len(self.window)
         if mean < self._best_mean:
             self._best_mean, self.level = mean, max(self.window)
-        self.window = []
+        self._steady_level = max(self.window) if mean <= self._last_mean else -math.inf
+        self._last_mean, self.window = mean, []
 
     def pooled(self, row: Row, good: Snapshot) -> float | None:
         """The mean loss of this row and those before it, once they are enough to judge."""
@@ -57,6 +59,10 @@ class Judge:
 
     def _loss_at(self, state: Snapshot) -> float | None:
         return sample.loss_at(self._session, state, [batch and batch() for batch in self._batches])
+
+    def is_sound(self, loss: float) -> bool:
+        """Whether its weights are worth returning to. The loss may have settled higher, on harder data."""
+        return loss <= max(self.level, self._steady_level)
 
     def is_usual(self, loss: float) -> bool:
         return math.isfinite(loss) and loss <= self._ceiling(self.level)

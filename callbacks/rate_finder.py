@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.row import Row
@@ -85,8 +86,7 @@ class _Sweep(Listener):
 
     def before_first_step(self) -> None:
         self.session.build()
-        self.session.weights()
-        self.start = Snapshot(_state(self.session.model))
+        self.start = self.session.state()
 
     def due(self) -> float:
         return self.session.count.made + 1
@@ -113,10 +113,6 @@ class _Sweep(Listener):
                 "Let it repeat, or lower `updates`."
             )
         self._steps_before_epoch = self.session.steps
-
-
-def _state(model: keras.Model) -> list[Any]:
-    return model.variables + model.metrics_variables
 
 
 def _fresh_optimizer(model: keras.Model) -> keras.Optimizer:
@@ -169,12 +165,9 @@ def find_learning_rate(
         )
     sweep = _Sweep(updates)
     schedule = Schedule(lambda t: lowest * (highest / lowest) ** min(1, t / (updates - 1)))
-    shadows = {
-        "optimizer": _fresh_optimizer(model),
-        "train_function": None,
-        "history": None,
-        "stop_training": False,
-    }
+    with backend.scope_of(model):
+        optimizer = _fresh_optimizer(model)
+    shadows = {"optimizer": optimizer, "train_function": None, "history": None, "stop_training": False}
     try:
         with patched([(model, name, value) for name, value in shadows.items()]):
             model.fit(x, y, epochs=1000 * updates, verbose=0, callbacks=[schedule, sweep], **fit_options)

@@ -83,7 +83,7 @@ class Rollback(Listener):
                 return
             self._report(f"The loss reached {loss:.4g}, but its batch is to blame: rare classes or outliers?")
         # A step's loss belongs to the weights before it, so a copy is proven only by the loss that follows.
-        if self._candidate and loss <= judge.level:
+        if self._candidate and judge.is_sound(loss):
             self._good, self._good_loss = self._candidate, loss
         self._candidate = None
         judge.window.append(loss)
@@ -119,8 +119,9 @@ class Rollback(Listener):
         self._candidate = self._snapshot()
 
     def end(self) -> None:
-        if self.session.failure:
-            self._restore()  # Keras may have put the moving averages in since.
+        # Keras has put the averages in since. Weights that another callback has put in must stay.
+        if self.session.failure and internals.holds_averages(self.session.model.optimizer):
+            self._restore()
 
     def _roll_back(self, event: str) -> None:
         session = self.session
@@ -158,6 +159,7 @@ class Rollback(Listener):
         assert self._good is not None
         saved = set(map(id, self._good.variables))
         for variable in self._variables():
-            if id(variable) not in saved:  # State that a custom step created after the copy.
+            # State that a custom step created after the copy.
+            if id(variable) not in saved and isinstance(variable, keras.Variable):
                 variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
         self._good.restore()

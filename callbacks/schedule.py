@@ -1,6 +1,7 @@
 """Drives the learning rate."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -51,10 +52,22 @@ class Schedule(Listener):
             schedule, self._ramp = NamedSchedule(self.schedule, 1.0, max(1, self._length()), self.warmup), 0
         else:
             schedule = self.schedule
+            self._warn_of_rivals()
             self._ramp = warmup_length(self.warmup, self._length() if 0 < self.warmup < 1 else 0)
         self._value = functools.lru_cache(maxsize=1)(
             _tabulated(schedule) if isinstance(schedule, LearningRateSchedule) else schedule
         )
+
+    def _warn_of_rivals(self) -> None:
+        for callback in self.session.fit_call.callbacks if self.session.fit_call else ():
+            if isinstance(
+                callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
+            ):
+                warnings.warn(
+                    f"`{type(callback).__name__}` has no effect: this `Schedule` gives the rate itself. "
+                    "To cut the rate on top of it, use `ReduceWhen`.",
+                    stacklevel=2,
+                )
 
     def _length(self) -> int:
         epochs = self.params["epochs"]
@@ -67,9 +80,14 @@ class Schedule(Listener):
                 '`steps_per_epoch` to `fit`, or `every="epoch"` to `Schedule`.'
             )
         session, steps = self.session, self.params["steps"]
-        if session.fit_call and session.fit_call.is_endless:
-            steps += -steps % session.model.steps_per_execution  # Keras runs only whole executions.
-        return epochs * steps // session.count.batches_per_update
+        total = epochs * steps
+        if session.fit_call:
+            # Keras runs only whole executions, and ends an epoch early where the data ends.
+            steps += -steps % session.model.steps_per_execution
+            batches = session.fit_call.batches or steps
+            passes, rest = divmod(epochs, math.ceil(batches / steps))
+            total = passes * batches + rest * steps
+        return total // session.count.batches_per_update
 
     def before_first_step(self) -> None:
         session = self.session

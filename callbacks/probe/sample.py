@@ -21,7 +21,7 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
     """The mean training loss of other batches, at an earlier state."""
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
-        state.restore(only=model.weights)
+        state.restore(only=session.weights())
         return _mean_loss(model, batches)
 
     return _tried(session, loss, batches)
@@ -63,11 +63,9 @@ def _tried(
     """Leaves the model as it was. None if its loss cannot be computed outside its `train_step`."""
     if not session.has_stock_step or not batches or any(batch is None for batch in batches):
         return None
-    session.weights()
-    model = session.model
-    state = Snapshot(model.variables + model.metrics_variables)
+    state = session.state()
     try:
-        return test(model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, batches))))
+        return test(session.model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, batches))))
     except Exception:  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
         return None
     finally:

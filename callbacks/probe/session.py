@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 
+from keras_gd.backends import backend
+from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe import plan
 from keras_gd.callbacks.probe.count import Count
 from keras_gd.callbacks.probe.driver import Output, driver_for
@@ -76,7 +78,12 @@ class Session:
     def weights(self, trainable: bool = False) -> list[Variable]:
         """The model's weights, current on every backend. After this call so are all its other variables."""
         self.driver.attach()
-        return self.model.trainable_weights if trainable else self.model.weights
+        return self.model.trainable_weights if trainable else self.model.weights + backend.buffers(self.model)
+
+    def state(self) -> Snapshot:
+        """A copy of all that a call of the model and its metrics can change."""
+        self.driver.attach()
+        return Snapshot(self.model.variables + self.model.metrics_variables + backend.buffers(self.model))
 
     def build(self) -> None:
         """Creates the variables that the first step would create."""

@@ -52,6 +52,14 @@ class Backend:
     def cell(self, variable: Variable) -> Cell:
         return variable
 
+    def buffers(self, model: keras.Model) -> list[Variable]:
+        """State that the model holds outside Keras's variables."""
+        return []
+
+    def scope_of(self, model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+        """A scope whose new variables lie on the model's devices."""
+        return contextlib.nullcontext()
+
     def read(self, cell: Cell) -> Array:
         return cell.value
 

@@ -37,6 +37,7 @@ class PatientOptimizer(internals.OpenOptimizer):
                 store[str(index)] = value
 
     def load_own_variables(self, store: Any) -> None:
+        self._drop_waiting()
         count, existing = len(store.keys()), len(self.variables)
         if count > 2 and self._is_another_kind(name := internals.saved_name(store)):
             # Its slots may have our shapes, but a mean square is no velocity.
@@ -49,7 +50,14 @@ class PatientOptimizer(internals.OpenOptimizer):
             return
         loaded = tuple(np.array(store[str(index)]) for index in range(count))
         self._waiting = _Waiting(loaded, [variable.numpy() for variable in self.variables])
+        rate = internals.rate_variable(self)
         for variable, value in zip(self.variables, loaded, strict=False):
+            if variable is rate and value > 2 * rate.numpy():  # A cut during the saved run would lower it.
+                warnings.warn(
+                    f"{self.name!r} goes on at the saved rate of {value:g}, not at {rate.numpy():g}. To "
+                    "fine-tune, call `load_weights` before `compile`, or set `learning_rate` after it.",
+                    stacklevel=2,
+                )
             variable.assign(value)
 
     def _is_another_kind(self, name: str) -> bool:
@@ -67,18 +75,26 @@ class PatientOptimizer(internals.OpenOptimizer):
         """Once all the variables exist."""
         if self._waiting is None:
             return
-        loaded, replaced, self._waiting = self._waiting.loaded, self._waiting.replaced, None
-        if [value.shape for value in loaded] == [tuple(variable.shape) for variable in self.variables]:
-            start = len(replaced)  # These are in place, and may have been set since.
-            for variable, value in zip(self.variables[start:], loaded[start:], strict=True):
-                variable.assign(value)
-            self._warn_if_schedule_is_over()
+        loaded, start = self._waiting.loaded, len(self._waiting.replaced)
+        if [value.shape for value in loaded] != [tuple(variable.shape) for variable in self.variables]:
+            message = f"The state loaded into {self.name!r} is for other variables, so it is not used."
+            warnings.warn(message, stacklevel=2)
+            self._drop_waiting()
             return
-        message = f"The state loaded into {self.name!r} is for other variables, so it is not used."
-        warnings.warn(message, stacklevel=2)
-        for variable, value, before in zip(self.variables, loaded, replaced, strict=False):
-            if variable.numpy() == value:
-                variable.assign(before)
+        self._waiting = None
+        # The first are in place, and may have been set since.
+        for variable, value in zip(self.variables[start:], loaded[start:], strict=True):
+            variable.assign(value)
+        self._warn_if_schedule_is_over()
+
+    def _drop_waiting(self) -> None:
+        if self._waiting:
+            waiting, self._waiting = self._waiting, None
+            for variable, value, before in zip(
+                self.variables, waiting.loaded, waiting.replaced, strict=False
+            ):
+                if variable.numpy() == value:
+                    variable.assign(before)
 
     def _warn_if_schedule_is_over(self) -> None:
         is_schedule = isinstance(internals.given_rate(self), keras.optimizers.schedules.LearningRateSchedule)

@@ -37,6 +37,19 @@ class OpenOptimizer(keras.optimizers.Optimizer):
             return self._learning_rate(self.iterations)  # Keras would count batches under accumulation.
         return super()._get_current_learning_rate()
 
+    def get_config(self) -> dict[str, Any]:
+        """With the names that are excluded from weight decay, which Keras forgets."""
+        pattern = getattr(self, "_exclude_from_weight_decay_pattern", None)
+        return super().get_config() | ({"undecayed": pattern.pattern} if pattern else {})
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        config = dict(config)
+        pattern = config.pop("undecayed", None)
+        optimizer = super().from_config(config, custom_objects)
+        optimizer.exclude_from_weight_decay(var_names=pattern and [pattern])
+        return optimizer
+
     def index_of(self, variable: Variable) -> int:
         self._check_variables_are_known([variable])
         return self._get_variable_index(variable)
@@ -92,6 +105,17 @@ def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Vari
     return owner._accumulated_gradients[owner._get_variable_index(variable)]
 
 
+def holds_averages(optimizer: keras.Optimizer) -> bool:
+    """Whether the weights are their moving averages, as the end of `fit` leaves them under `use_ema`."""
+    owner = inner(optimizer)
+    averages = getattr(owner, "_model_variables_moving_average", ())
+    return bool(averages) and all(
+        average is None or np.array_equal(weight.numpy(), average.numpy().astype(weight.dtype))
+        for weight, average in zip(built_for(owner), averages, strict=True)
+        if weight.trainable
+    )
+
+
 def given_rate(optimizer: keras.Optimizer) -> Any:
     """The rate's variable, schedule or function. Keras's public name gives only the current value."""
     return inner(optimizer)._learning_rate
@@ -119,6 +143,11 @@ def fresh_copy(
 
 EAGER_SETTING = "_run_eagerly"
 RATE_METHOD = "_get_current_learning_rate"  # Every optimizer reads its rate through this method.
+
+
+def layers_of(model: keras.Model) -> list[keras.Layer]:
+    """The model and its layers at any depth."""
+    return model._flatten_layers()
 
 
 def loss_trackers(model: keras.Model) -> list[keras.Metric]:
@@ -156,7 +185,7 @@ def is_stack(item: Any) -> bool:
 class FitCall(NamedTuple):
     validates: bool
     callbacks: list[keras.callbacks.Callback]
-    is_endless: bool  # The data does not tell its length.
+    batches: int | None  # In the data, if it tells.
 
 
 def running_fit() -> FitCall | None:
@@ -164,8 +193,8 @@ def running_fit() -> FitCall | None:
     local = _locals_of("fit")
     if local is None:
         return None
-    is_endless = local["epoch_iterator"].data_adapter.num_batches is None
-    return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks, is_endless)
+    batches = local["epoch_iterator"].data_adapter.num_batches
+    return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks, batches)
 
 
 def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[[Array], Array]) -> None:

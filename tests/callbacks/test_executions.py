@@ -54,3 +54,10 @@ def test_a_schedule_spans_the_whole_executions_of_endless_data():
     options = {"steps_per_epoch": 10, "epochs": 2, "shuffle": False, "verbose": 0}
     model.fit((batch for batch in data), callbacks=[Schedule("linear")], **options)
     assert_allclose(weight(model), -np.sum(1 - np.arange(24) / 24), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("per_execution", "batches", "updates"), [(4, 100, 36), (4, 18, 30), (1, 15, 25)])
+def test_a_schedule_spans_epochs_that_take_a_part_of_the_data(per_execution, batches, updates):
+    model = slope(GD(1), steps_per_execution=per_execution)
+    fit_rows(model, [1.0] * batches, Schedule("linear"), steps_per_epoch=10, epochs=3)
+    assert_allclose(weight(model), -np.sum(1 - np.arange(updates) / updates), rtol=1e-5)

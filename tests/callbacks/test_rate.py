@@ -143,3 +143,8 @@ def test_a_new_optimizer_late_in_a_named_schedule_is_pointed_out():
     with pytest.warns(UserWarning, match="drop `initial_epoch`"):
         history = fit_ones(slope(GD(1.0)), Schedule("linear"), epochs=4, initial_epoch=3)
     assert history["learning_rate"] == [0.25]
+
+
+def test_a_rate_callback_that_a_function_overrides_is_named():
+    with pytest.warns(UserWarning, match="`ReduceLROnPlateau` has no effect"):
+        fit_ones(slope(GD()), Schedule(lambda t: 0.1), keras.callbacks.ReduceLROnPlateau("loss"))

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import keras
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from keras_gd import GD, AdaptiveGD, find_learning_rate
 from keras_gd.callbacks import rate_finder
 from keras_gd.callbacks.rate_finder import RateCurve
-from tests.models import parabola
+from tests.models import parabola, regression
+from tests.replicas import two_replicas
 
 X = np.random.default_rng(0).normal(size=(640, 3)).astype("float32")
 
@@ -88,3 +90,13 @@ def test_noise_is_seldom_taken_for_a_fall_and_hides_no_clear_one():
         with contextlib.suppress(ValueError):
             suggestions.append(RateCurve(rates, noise).suggestion)
     assert len(suggestions) < 20
+
+
+def test_a_model_on_two_replicas_is_swept_as_on_one():
+    one, x, y = regression(GD())
+    with two_replicas():
+        two = regression(GD())[0]
+        curve = functools.partial(find_learning_rate, x=x, y=y, updates=30, shuffle=False)
+        inside = curve(two)
+    outside = curve(two) if keras.backend.backend() == "tensorflow" else inside
+    assert_allclose(outside.losses[:20], curve(one).losses[:20], rtol=1e-4)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AdaptiveGD, Momentum, stop
 from keras_gd.callbacks import Rollback, Schedule, StopWhen
-from tests.models import fit_ones, fit_rows, iterations, parabola, regression, weight
+from tests.models import fit_ones, fit_rows, iterations, parabola, regression, slope, weight
 
 
 def test_an_explosion_is_undone_and_the_run_goes_on_at_half_the_rate(capsys):
@@ -152,3 +152,31 @@ def test_a_blow_up_within_the_first_small_batches(batches):
     model, guard = parabola(GD(2.0)), Rollback(retries=0)
     fit_ones(model, guard, batches=batches)
     assert weight(model) == 1 and "No retries are left" in guard.messages[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_best_weights_outlast_a_failure(order):
+    model, done = parabola(GD()), StopWhen(monitor="val_loss", restore_best_weights=True)
+    schedule, halves = Schedule(lambda t: 0.25 if t < 4 else 100), (np.ones((1, 1)), np.full((1, 1), 0.5))
+    fit_ones(model, schedule, *[done, Rollback(retries=0)][::order], epochs=9, validation_data=halves)
+    assert (done.status, weight(model)) == ("diverged", 0.5)
+
+
+def test_the_copy_is_renewed_where_the_loss_has_settled_higher():
+    guard, sizes = Rollback(), [1, 1, 3, 3, 3, 3, 3, np.nan, 3]
+    batches = ((np.full((1, 1), size, float), np.zeros((1, 1))) for size in sizes)
+    model = slope(GD(0), start=1.0)
+    model.fit(batches, steps_per_epoch=1, epochs=len(sizes), callbacks=[guard], shuffle=False, verbose=0)
+    assert "Back at update 6," in guard.messages[0]
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="Only PyTorch's modules have buffers")
+def test_the_buffers_of_a_module_go_back_too():
+    import torch
+
+    norm = torch.nn.BatchNorm1d(1)
+    layer = keras.layers.TorchModuleWrapper(norm, output_shape=(None, 1))
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(GD(), "mse")
+    fit_rows(model, [1, 2, np.nan, 4], Rollback(retries=0), batch_size=2)
+    assert (float(norm.running_mean), float(norm.running_var)) == (0, 1)

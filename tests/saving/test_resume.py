@@ -159,3 +159,34 @@ def test_a_loaded_schedule_that_is_over_is_pointed_out(tmp_path):
     train(model, x, y)
     with pytest.warns(UserWarning, match="at update 5.*before `compile`"):
         train(through_weights_file(model, make, tmp_path), x, y)
+
+
+def test_names_stay_excluded_from_weight_decay(tmp_path):
+    optimizer = GD(0.5, weight_decay=1)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    loaded = through_keras_file(regression(optimizer)[0], None, tmp_path)
+    loaded.set_weights([np.ones(w.shape) for w in loaded.weights])
+    loaded.optimizer.apply([np.zeros(w.shape) for w in loaded.weights], loaded.weights)
+    assert [w.mean() for w in loaded.get_weights()] == [0.5, 1, 0.5, 1]
+
+
+def test_a_saved_rate_far_above_the_given_one_is_named(tmp_path):
+    model, x, y = regression(Momentum(0.1))
+    model.fit(x, y, verbose=0)
+    with pytest.warns(UserWarning, match=r"saved rate of 0.1, not at 1e-05"):
+        through_weights_file(model, lambda: Momentum(1e-5), tmp_path)
+
+
+def test_a_second_file_replaces_the_state_that_waits(tmp_path):
+    first, x, y = regression(Momentum(0.05))
+    first.fit(x, y, verbose=0)
+    model = through_weights_file(first, lambda: Momentum(0.1), tmp_path)
+    second = regression(keras.optimizers.Adam())[0]
+    second.fit(x, y, verbose=0)
+    second.save_weights(tmp_path / "adam.weights.h5")
+    with pytest.warns(UserWarning, match="does not use it"):
+        model.load_weights(tmp_path / "adam.weights.h5")
+    model.optimizer.build(model.trainable_variables)
+    count, rate, *velocities = (variable.numpy() for variable in model.optimizer.variables)
+    assert (count, rate) == (0, pytest.approx(0.1))
+    assert not any(velocity.any() for velocity in velocities)

@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_gd import GD, AdaptiveGD, Momentum
 from keras_gd.backends.base import LARGE
+from tests.models import fit_ones, slope, weight
 from tests.reference import MAIN_RULES, RULES, optimizer, reference
+from tests.replicas import mirrored_strategy
 
 MODES = {"eager": lambda f: f, "graph": tf.function, "xla": tf.function(jit_compile=True)}
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
@@ -164,3 +166,12 @@ def test_a_value_read_before_an_update_stays(height):
     before = table.read_value()
     GD(1).apply([rows([0], [[1.0]])], [table])
     assert (before[0], table[0]) == (0, -1)
+
+
+def test_an_optimizer_from_outside_the_strategys_scope_is_refused():
+    outside = GD(1)
+    with mirrored_strategy().scope():
+        model = slope(outside)
+    with pytest.raises(ValueError, match=r"optimizer inside `strategy.scope\(\)`"):
+        fit_ones(model, batches=2, batch_size=2)
+    assert weight(model) == 0

@@ -15,6 +15,7 @@ from keras_gd.backends.tensorflow import shared, sparse
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
 from keras_gd.backends.tensorflow.copier import TensorFlowCopier
 from keras_gd.support.arrays import Array, Variable, working_dtype
+from keras_gd.support.names import variable_name
 
 xp = TensorFlowArrays()
 
@@ -47,14 +48,19 @@ class TensorFlowBackend(Backend):
 
     def cell(self, variable: Variable) -> Cell:
         cell = variable.value if isinstance(variable, keras.Variable) else variable
-        strategy = getattr(cell, "distribute_strategy", None)
-        if (
-            strategy
-            and strategy.num_replicas_in_sync > 1
-            and not isinstance(cell, tf.distribute.DistributedValues)
-        ):
+        if isinstance(cell, tf.distribute.DistributedValues):
+            return cell
+        if (strategy := getattr(cell, "distribute_strategy", None)) and strategy.num_replicas_in_sync > 1:
             raise ValueError(f"keras_gd needs a strategy that mirrors its variables. Received: {strategy}")
+        if _replicas() is not None:
+            raise ValueError(
+                f"Each replica would update the one variable {variable_name(variable)!r}. Create both the "
+                "model and the optimizer inside `strategy.scope()`."
+            )
         return cell
+
+    def scope_of(self, model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+        return model.distribute_strategy.scope()
 
     def read(self, cell: Cell) -> Array:
         if _has_no_handle(cell):

@@ -1,9 +1,11 @@
 """The PyTorch backend."""
 
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import torch
 
@@ -11,7 +13,7 @@ from keras_gd.backends.base import LARGE, Backend, Cell, Copier
 from keras_gd.backends.kernels import Kernel
 from keras_gd.backends.torch import fused, packing
 from keras_gd.support import keras_internals as internals
-from keras_gd.support.arrays import Array, Arrays, working_dtype
+from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
 
 
 class TorchArrays(Arrays):
@@ -42,6 +44,13 @@ class TorchBackend(Backend):
     copier = TorchCopier
     xp = TorchArrays(torch)
     widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
+
+    def cell(self, variable: Variable) -> Cell:
+        return types.SimpleNamespace(value=variable) if isinstance(variable, torch.Tensor) else variable
+
+    def buffers(self, model: keras.Model) -> list[Variable]:
+        """Such as the statistics of a `torch.nn.BatchNorm1d`. PyTorch does not see layers in a list."""
+        return [x for layer in internals.layers_of(model) for x in layer.buffers()]
 
     def read(self, cell: Cell) -> Array:
         return cell.value.detach()
