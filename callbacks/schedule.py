@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 from keras.optimizers.schedules import LearningRateSchedule
 
 from keras_gd.callbacks.probe.listener import Listener, checked_every
@@ -27,6 +26,7 @@ class Schedule(Listener):
         warmup: The updates (or epochs), or the share of the `fit`, over which the rate climbs.
         every: Change the rate each so many updates. With "epoch", all is counted in epochs.
 
+    >>> import numpy as np
     >>> from keras_gd import GD
     >>> model = keras.Sequential([keras.layers.Dense(1)])
     >>> model.compile(GD(0.25), "mse")
@@ -111,9 +111,7 @@ class Schedule(Listener):
                 self._start + session.count.made if isinstance(self.schedule, str) else session.count.updates
             )
             place -= place % self.every
-        value = self._value(place)
-        if not (isinstance(value, float) and 0 <= value < np.inf):
-            value = arguments.non_negative(f"schedule({place})", value)
+        value = arguments.non_negative(f"schedule({place})", self._value(place))
         return value * min(1.0, (place + 1) / max(1, self._ramp))
 
 

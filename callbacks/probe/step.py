@@ -101,13 +101,14 @@ class ProbedStep:
         result = self._train_step(*state, batch)
         logs = (result[0] if state else result) or {}
         loss, samples = self._replica.loss or ((logs["loss"], 1) if "loss" in logs else (0, 0))
-        loss, samples = (backend.tensor(x, backend.widest) for x in (loss, samples))
+        loss, samples = backend.scalar(loss, xp.mean), backend.scalar(samples, xp.sum)
         # Keras averages the vector over replicas, which may have unequal shares of the batch.
-        parts = [xp.stack([xp.mean(loss) * xp.sum(samples), xp.sum(samples)])]
-        parts += [section.fetch() for section in self._replica.sections]
+        vector = backend.vector(
+            [loss * samples, samples], *(section.fetch() for section in self._replica.sections)
+        )
         self._layout = [(section.optimizer, section.variables) for section in self._replica.sections]
         self._replica.loss = self._replica.sections = None
-        logs = {**logs, VECTOR: xp.stack([xp.concatenate(parts)])}
+        logs = {**logs, VECTOR: xp.stack([vector])}
         return (logs, result[1]) if state else logs
 
     def decoder(self) -> Decoder:
@@ -121,7 +122,7 @@ class ProbedStep:
     def _steer(self, own_rate: Callable[[], Array]) -> Array:
         rate = own_rate()
         dtype = keras.backend.standardize_dtype(getattr(rate, "dtype", backend.widest))
-        return xp.cast(self._steering[0] * backend.tensor(rate, backend.widest) + self._steering[1], dtype)
+        return backend.tensor(self._steering[0] * backend.scalar(rate) + self._steering[1], dtype)
 
     def _apply(
         self,
@@ -168,7 +169,7 @@ class ProbedStep:
     ) -> Callable[[], None]:
         """Reads what is needed from before an `apply`, and returns what to call after it."""
         counter = backend.cell(internals.calls(optimizer))
-        count, rate = backend.copy(counter), backend.tensor(optimizer.learning_rate, backend.widest) + 0
+        count, rate = backend.copy(counter), backend.scalar(optimizer.learning_rate) + 0
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
         variables, parts = [variable for _, variable in pairs], []
         cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]
@@ -179,8 +180,7 @@ class ProbedStep:
         def finish() -> None:
             if cells:
                 parts.extend([backend.norms(list(map(backend.read, cells)), before), backend.norms(before)])
-            calls = xp.cast(backend.read(counter) - count, backend.widest)
-            vector = xp.concatenate([xp.stack([calls, rate]), *parts])
+            vector = backend.vector([backend.scalar(backend.read(counter) - count), rate], *parts)
             self._replica.sections.append(_Section(optimizer, variables, self._export(vector)))
 
         return finish

@@ -78,6 +78,16 @@ class Backend:
         """A number, list, array, tensor or variable as a tensor of `dtype`."""
         return keras.ops.convert_to_tensor(value, dtype)
 
+    def scalar(self, value: Any, reduce: Callable[[Array], Array] | None = None) -> Array:
+        """One number of the widest dtype, for Python's operators and `vector`."""
+        tensor = self.tensor(value, self.widest)
+        return tensor if reduce is None else reduce(tensor)
+
+    def vector(self, scalars: Sequence[Array], *rest: Array) -> Array:
+        """The scalars, and then further vectors."""
+        head = self.xp.stack(scalars)
+        return self.xp.concatenate([head, *rest]) if rest else head
+
     def numbers(self, tensor: Array) -> list[float]:
         """Its elements, fetched from the device."""
         return np.asarray(tensor).ravel().tolist()

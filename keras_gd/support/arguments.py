@@ -15,6 +15,8 @@ def complaint(name: str, requirement: str, value: Any) -> str:
 
 def number(name: str, value: Any, requirement: str, accept: Callable[[float], bool]) -> float:
     """A finite real number that `accept` agrees to, from a Python, NumPy or tensor scalar."""
+    if type(value) is float and math.isfinite(value) and accept(value):
+        return value  # A schedule's rate comes here at each update.
     is_tensor = isinstance(value, keras.Variable) or keras.ops.is_tensor(value)
     array = keras.ops.convert_to_numpy(value) if is_tensor else np.asarray(value)
     is_real = array.shape == () and array.dtype.kind in "iuf"

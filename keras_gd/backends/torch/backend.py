@@ -65,6 +65,24 @@ class TorchBackend(Backend):
         # Keras would take a Python float through float32.
         return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
 
+    def scalar(self, value: Any, reduce: Callable[[Array], Array] | None = None) -> Array:
+        """Python's float, where that costs no wait: an operation on a tensor is far slower."""
+        value = value.value if isinstance(value, keras.Variable) else value
+        if not self.is_tracing():
+            if isinstance(value, int | float):
+                return float(value)
+            if isinstance(value, torch.Tensor) and value.is_cpu and value.numel() == 1:
+                return float(value.item())
+        return super().scalar(value, reduce)
+
+    def vector(self, scalars: Sequence[Array], *rest: Array) -> Array:
+        if all(type(x) is float for x in scalars) and all(x.is_cpu for x in rest):
+            head = torch.tensor(scalars, dtype=getattr(torch, self.widest))
+            return torch.cat([head, *rest]) if rest else head
+        return super().vector(
+            [self.tensor(x, self.widest) for x in scalars], *(self.tensor(x, self.widest) for x in rest)
+        )
+
     def numbers(self, tensor: Array) -> list[float]:
         return tensor.ravel().tolist()
 
