@@ -36,7 +36,7 @@ class Arrays:
         return self.library.asarray(x, dtype=dtype)
 
     def dtype(self, x: Array) -> str:
-        return self.library.result_type(x).name
+        return self.library.result_type(x).type.__name__  # `name` takes ten times as long.
 
     def scale(self, factor: Array, x: Array) -> Array:
         """A real factor times an array that may be complex."""

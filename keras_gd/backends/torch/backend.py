@@ -1,7 +1,6 @@
 """The PyTorch backend."""
 
 import math
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,18 +44,15 @@ class TorchBackend(Backend):
     xp = TorchArrays(torch)
     widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
 
-    def cell(self, variable: Variable) -> Cell:
-        return types.SimpleNamespace(value=variable) if isinstance(variable, torch.Tensor) else variable
-
     def buffers(self, model: keras.Model) -> list[Variable]:
         """Such as the statistics of a `torch.nn.BatchNorm1d`. PyTorch does not see layers in a list."""
         return [x for layer in internals.layers_of(model) for x in layer.buffers()]
 
     def read(self, cell: Cell) -> Array:
-        return cell.value.detach()
+        return (cell if isinstance(cell, torch.Tensor) else internals.values([cell])[0]).detach()
 
     def write(self, cell: Cell, value: Array) -> None:
-        cell.value.detach().copy_(value)
+        self.read(cell).copy_(value)
 
     def copy(self, cell: Cell) -> Array:
         return self.read(cell).clone()
@@ -67,7 +63,7 @@ class TorchBackend(Backend):
 
     def scalar(self, value: Any, reduce: Callable[[Array], Array] | None = None) -> Array:
         """Python's float, where that costs no wait: an operation on a tensor is far slower."""
-        value = value.value if isinstance(value, keras.Variable) else value
+        value = self.read(value) if isinstance(value, keras.Variable) else value
         if not self.is_tracing():
             if isinstance(value, int | float):
                 return float(value)
