@@ -17,7 +17,9 @@ SINGULAR = "as for a norm or a complex `abs` at 0, or a determinant with equal s
 
 def require_none(function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1) -> None:
     """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two."""
-    if order == 1 and function.is_frozen and not _has_python_inside(function):
+    # Python inside its graph is the only way for a `tf.function` to leave TensorFlow.
+    is_sealed = function.is_frozen and not graphs.described(function.concrete()).calls_python
+    if is_sealed and order == 1:
         return
     x = function.start
     way, step = np.where(x == 0, 1, x) * pattern(len(x)), function.eps ** (1 / (2 * order))
@@ -65,14 +67,6 @@ def _other_estimate(
         if is_off.any():
             is_off &= abs(estimate(other) - first) < gap / 10
     return first if is_off.any() else None
-
-
-def _has_python_inside(function: Function) -> bool:
-    """The only way for a `tf.function` to leave TensorFlow."""
-    if "has Python" not in function.kept:
-        concrete = function.at(function.start, function.f.get_concrete_function)  # type: ignore[attr-defined]
-        function.kept["has Python"] = graphs.described(concrete).calls_python
-    return function.kept["has Python"]
 
 
 def _stays_in_tensorflow(function: Function) -> bool:

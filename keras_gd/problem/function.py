@@ -106,6 +106,7 @@ class Function:
     def _begin(self, values: list[np.ndarray], bounds: Any) -> None:
         self.start, self.box = self.layout.join(values), boxes.read(bounds, self.layout)
         self.inside = self.start if self.box is None else np.clip(self.start, *self.box)
+        self.kept = self._place_for_traces()
         with self.restoring():
             if self._tape is None:
                 self.output = self.at(self.inside)
@@ -129,16 +130,24 @@ class Function:
     @property
     def is_frozen(self) -> bool:
         """A `tf.function` reads what it closes over only once."""
-        return isinstance(self.f, tf.types.experimental.PolymorphicFunction)
+        return (
+            isinstance(self.f, tf.types.experimental.PolymorphicFunction)
+            and not tf.config.functions_run_eagerly()
+        )
 
-    @functools.cached_property
-    def kept(self) -> dict[Hashable, Any]:
-        """A place for traces. It outlasts this object where they cannot go stale."""
+    def _place_for_traces(self) -> dict[Hashable, Any]:
+        """It outlasts this object where they cannot go stale."""
         if not self.is_frozen or self.args:
             return {}
         key = repr(self.layout.structure), self.layout.leaves, *map(id, self.cells)
         held = {"variables": self.cells}  # So that their ids stay theirs.
         return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, held)
+
+    def concrete(self) -> Any:
+        """The trace that a frozen f has made for x. Later calls go straight to it, in a third of the time."""
+        if "concrete" not in self.kept:
+            self.kept["concrete"] = self.at(self.inside, self.f.get_concrete_function)  # type: ignore[attr-defined]
+        return self.kept["concrete"]
 
     @functools.cached_property
     def eps(self) -> float:
@@ -166,7 +175,12 @@ class Function:
         leaves = self.layout.split(flat)
         if not (self.on_numpy or self.variables):
             leaves = list(map(tf.constant, leaves))
-        return self._call(f or self.f, self._placed(leaves))
+        leaves = self._placed(leaves)
+        if f is None and not self.on_numpy and (concrete := self.kept.get("concrete")):
+            inputs = ([] if self.variables else leaves) + concrete.captured_inputs
+            if len(inputs) == len(concrete.inputs):  # Otherwise `args` or f's defaults hold tensors.
+                return concrete.inference_fn.call_preflattened(inputs)
+        return self._call(f or self.f, leaves)
 
     def recorded(self, flat: tf.Tensor, *tapes: Any, autograph: bool = False) -> tuple[list[Array], Any]:
         """The sources to differentiate by, and f's output, recorded on tapes that are already open."""

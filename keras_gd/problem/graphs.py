@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import logging
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -96,6 +97,7 @@ class _Known(Exception):
 
 _graphs: Recent[Graph] = Recent(16)
 _remainders: Recent[Graph] = Recent(16)
+_descriptions: weakref.WeakKeyDictionary[Any, Graph] = weakref.WeakKeyDictionary()
 
 
 def trace(
@@ -155,10 +157,12 @@ def _lift_data(graph: Any) -> None:
 
 
 def described(concrete: Any) -> Graph:
-    function, operations = concrete.inference_fn, concrete.graph.get_operations()
-    nodes = list(_nodes(function))
-    numbers = sum(x.shape.num_elements() or 0 for operation in operations for x in operation.outputs)
-    return Graph(function, frozenset(node.op for node in nodes), len(nodes), numbers)
+    if concrete not in _descriptions:
+        function, operations = concrete.inference_fn, concrete.graph.get_operations()
+        nodes = list(_nodes(function))
+        numbers = sum(x.shape.num_elements() or 0 for operation in operations for x in operation.outputs)
+        _descriptions[concrete] = Graph(function, frozenset(node.op for node in nodes), len(nodes), numbers)
+    return _descriptions[concrete]
 
 
 def _kept(concrete: Any) -> Graph:

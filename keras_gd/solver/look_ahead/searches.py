@@ -6,7 +6,8 @@ import numpy as np
 
 from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
 from keras_gd.solver.methods.base import Origin, Point
-from keras_gd.solver.methods.descent import LBFGS, reach, sizes
+from keras_gd.solver.methods.descent import reach, sizes
+from keras_gd.solver.methods.homing import Homing
 from keras_gd.support.arrays import Array
 
 STEPS = 60
@@ -32,13 +33,15 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
     start = xp.when(is_other, lambda _, new: new, one, other)
     look, units = units_of_curvature(scout, look, point, origin)
-    look, best = short_descent(scout, look, start, origin, units)
+    look, best = short_descent(scout, look, start, origin, units, home=point.x)
     return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
 
 
-def short_descent(scout: Scout, look: Look, start: Point, origin: Origin, units: Array) -> tuple[Look, Point]:
-    method = LBFGS(50 if scout.size <= 10_000 else 5)
-    memory = method.start(scout.xp, scout.space, start, origin, units)
+def short_descent(
+    scout: Scout, look: Look, start: Point, origin: Origin, units: Array, home: Array = np.nan
+) -> tuple[Look, Point]:
+    method = Homing(50 if scout.size <= 10_000 else 5)
+    memory = method.start(scout.xp, scout.space, start, origin, units, home)
     return scout.descent(look, start, origin, method, memory, STEPS)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_gd.problem.smoothness import SINGLE
 from keras_gd.solver.arrays import Vectors
 from keras_gd.solver.methods.base import Point, Space
 from keras_gd.support.arrays import Array
@@ -60,7 +61,11 @@ def judge(
     inside = xp.where(short > 0, xp.where(is_late, short, (short + long) / 2), shrink * long)
     length = xp.where(is_short & is_open, GROWTH * search.length, inside)
 
-    is_hopeless = xp.no(is_short) & (short == 0) & (abs(slope) <= noise / 4)
+    # Where values and slopes fit one parabola, shorter trials can gain only what it promises. In single
+    # precision they go on, since even steps that gain nothing are needed to learn a valley's curvature.
+    is_parabola = abs(drop + (slope + new_slope) / 2) < 1e-3 * (new_slope - slope)
+    hope = abs(xp.where(is_parabola & (space.eps < SINGLE), parabola * slope, slope))
+    is_hopeless = xp.no(is_short) & (short == 0) & (hope <= noise / 4)
     failed = xp.no(accepted) & (is_hopeless | (search.trials >= TRIALS) | xp.no(search.is_downhill))
     short_f = xp.where(falls, trial.f, search.short_f)
     return accepted, failed, Search(*search[:2], length, short, long, search.trials + 1, short_f)
