@@ -122,28 +122,26 @@ def step_sparse(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: 
         return
     # All rows step with gradient 0, and the used ones are written over that. XLA would copy each table
     # that one function both writes and reads for another result, so the slots come after the weights.
-    values = backend.call(_new_rows, rule, cells, rows, scalars, large=True)
+    values = backend.call(_new_rows, rule, cells, rows, scalars, large=backend.is_tracing())
     for are_slots in (False, True) if rule.slots else (False,):
-        backend.call(_coast, (rule, are_slots), cells, scalars, large=True)
-    backend.call(_scatter, rule, cells, rows.ids, values, large=True)
+        backend.call(_coast, (rule, are_slots), cells, scalars, rows.ids, values, large=True)
 
 
 def _step_rows(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars) -> None:
-    _scatter(rule, cells, rows.ids, _new_rows(rule, cells, rows, scalars))
+    for cell, value in zip(cells, _new_rows(rule, cells, rows, scalars), strict=True):
+        backend.scatter(cell, rows.ids, value)
 
 
 def _new_rows(rule: UpdateRule, cells: tuple[Cell, ...], rows: Rows, scalars: Scalars) -> State:
     return new_values(rule, tuple(backend.gather(cell, rows.ids) for cell in cells), rows.values, scalars)[0]
 
 
-def _coast(fixed: tuple[UpdateRule, bool], cells: tuple[Cell, ...], scalars: Scalars) -> None:
+def _coast(
+    fixed: tuple[UpdateRule, bool], cells: tuple[Cell, ...], scalars: Scalars, ids: Array, used: State
+) -> None:
     (rule, are_slots), zero = fixed, backend.tensor(0, working_dtype(xp.dtype(cells[0])))
     values, _ = new_values(rule, tuple(map(backend.read, cells)), zero, scalars)
-    for place, (cell, value) in enumerate(zip(cells, values, strict=True)):
+    for place, cell in enumerate(cells):
         if (1 <= place <= len(rule.slots)) == are_slots:
-            backend.write(cell, value)
-
-
-def _scatter(_: UpdateRule, cells: tuple[Cell, ...], ids: Array, values: State) -> None:
-    for cell, value in zip(cells, values, strict=True):
-        backend.scatter(cell, ids, value)
+            backend.write(cell, values[place])
+            backend.scatter(cell, ids, used[place])

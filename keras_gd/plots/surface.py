@@ -13,6 +13,7 @@ from keras_gd.problem import Function, graphs
 from keras_gd.problem.function import is_tensor
 
 GRID = 101
+MOST_NUMBERS = 2**24  # In all that f computes for a row of the grid.
 
 
 class Surface:
@@ -61,7 +62,12 @@ class Surface:
         """By the first quick way that agrees with single calls."""
         some = slice(None, None, len(points) // 7)
         expected = list(map(self, points[some]))
-        ways = {self._in_a_graph: is_tensor(self.function.output), self._by_rows: not self.function.variables}
+        in_tensorflow, takes_x = is_tensor(self.function.output), not self.function.variables
+        ways = {
+            self._vectorized: in_tensorflow and takes_x,
+            self._in_a_loop: in_tensorflow,
+            self._by_rows: takes_x,
+        }
         for way in filter(ways.get, ways):
             with contextlib.suppress(Exception):  # A fault of f's own comes up again in the single calls.
                 values = way(points)
@@ -83,8 +89,20 @@ class Surface:
             raise ValueError("f mixes the points of a row, as a sum does.")
         return values.ravel()
 
-    def _in_a_graph(self, points: np.ndarray) -> np.ndarray:
-        """Far faster than TensorFlow's operations one by one."""
+    def _vectorized(self, points: np.ndarray) -> np.ndarray:
+        function = self._on_tensors()
+
+        def at(row: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.vectorized_map(lambda x: function.recorded(x)[1], row, fallback_to_while_loop=False)]
+
+        traced = graphs.trace(at, [tf.TensorSpec([GRID, 2], function.layout.dtype)])
+        if traced.graph.numbers > MOST_NUMBERS:
+            raise MemoryError("f is too large to take a row of points at once.")
+        rows = points.astype(function.layout.dtype).reshape(GRID, GRID, 2)
+        return np.array([traced(row)[0] for row in rows], float).reshape(len(points))
+
+    def _in_a_loop(self, points: np.ndarray) -> np.ndarray:
+        """A graph's loop is far faster than TensorFlow's operations one by one."""
 
         def each(function: Function, points: tf.Tensor) -> list[tf.Tensor]:
             def record(index: tf.Tensor, values: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:

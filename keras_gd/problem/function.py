@@ -74,8 +74,8 @@ class Function:
         """Raises a clearer error for the usual slips in a first call."""
         text = re.split(r"\.\s|\n", str(error))[0]
         if np.isscalar(x) and any(words in str(error) for words in _INDEXES_A_SCALAR):
-            example = "of lists, one for each start" if name == "starts" else f"such as [{x!s}]"
-            raise ValueError(arguments.complaint(name, f"a list {example}, since f indexes x", x)) from error
+            requirement = f"a list such as [{x!s}], since f indexes x"
+            raise ValueError(arguments.complaint(name, requirement, x)) from error
         takes = len(self.args) + (not self.variables)
         lacks_argument = "required positional argument" in text and not arguments.takes(self.f, takes)
         if lacks_argument and not self.variables:

@@ -78,7 +78,7 @@ def minimize_many(
     optimizer, trace, shown = solve.chosen(optimizer), arguments.flag("trace", trace), bars.setting(progress)
     first, rows = _rows(starts)
     with np.errstate(all="ignore"), bars.bar(shown, len(rows), "start") as bar:
-        problem = Problem(f, first, args, gradient, bounds, name="starts")
+        problem = Problem(f, first, args, gradient, bounds, name="starts[0]")
         rows = rows.astype(problem.layout.dtype)
         rows = rows if problem.box is None else np.clip(rows, *problem.box)
         loop = solve.loop_for(problem, optimizer, stop)

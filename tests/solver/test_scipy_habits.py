@@ -39,7 +39,7 @@ def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected
         (lambda: minimize(lambda p: p["a"] ** 2, {"a": 1}, bounds={"A": (0, 1)}), r"keys of x, \['a'\]"),
         (lambda: minimize(bowl, [1, 1], bounds=((0, 0), (5, 9))), r"two ways.*\[\(0, 5\), \(0, 9\)\]"),
         (lambda: minimize(lambda x, y: x * y, [1, 1]), "all of x in one argument"),
-        (lambda: minimize_many(lambda x: x[0] ** 2, [1, 1]), "list of lists"),
+        (lambda: minimize_many(lambda x: x[0] ** 2, [1, 1]), r"`starts\[0\]` must be a list"),
         (lambda: minimize(bowl, [1, 1], method="BFGS"), "`optimizer`"),
         (lambda: minimize_many(bowl, [[1, 1]], tol=1e-6), "stop.gradient_norm"),
         (lambda: minimize(bowl, [1, 1], (np.ones(9),)), "`args=`"),
