@@ -1,5 +1,6 @@
 """Tells a blow-up from noise, for `Rollback`."""
 
+import collections
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from keras_gd.callbacks.probe.session import Session
 MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
 LEAST_SAMPLES = 16  # Smaller batches are judged together.
+STEADY_WINDOWS = 10  # The loss has settled if a window's mean is above none of so many before it.
 LEAP = 2  # Weights that grow so many times in an epoch are tried on the first batch.
 
 
@@ -26,8 +28,9 @@ class Judge:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.first = self.level = math.nan
-        self._best_mean = self._last_mean = math.inf
-        self._steady_level = -math.inf  # The highest loss of the last window, if that was no rise.
+        self._best_mean = math.inf
+        self._last_means = collections.deque([-math.inf] * STEADY_WINDOWS, STEADY_WINDOWS)
+        self._steady_level = -math.inf  # The highest loss of the last window, if the loss has settled.
         self._size = size_of(session.weights(trainable=True))
         self.forget_window()
 
@@ -39,8 +42,9 @@ class Judge:
         mean = sum(self.window) / len(self.window)
         if mean < self._best_mean:
             self._best_mean, self.level = mean, max(self.window)
-        self._steady_level = max(self.window) if mean <= self._last_mean else -math.inf
-        self._last_mean, self.window = mean, []
+        self._steady_level = max(self.window) if mean <= min(self._last_means) else -math.inf
+        self._last_means.append(mean)
+        self.window = []
 
     def pooled(self, row: Row, good: Snapshot) -> float | None:
         """The mean loss of this row and those before it, once they are enough to judge."""

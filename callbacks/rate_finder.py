@@ -169,7 +169,7 @@ def find_learning_rate(
         optimizer = _fresh_optimizer(model)
     shadows = {"optimizer": optimizer, "train_function": None, "history": None, "stop_training": False}
     try:
-        with patched([(model, name, value) for name, value in shadows.items()]):
+        with backend.keeping_randomness(), patched([(model, name, value) for name, value in shadows.items()]):
             model.fit(x, y, epochs=1000 * updates, verbose=0, callbacks=[schedule, sweep], **fit_options)
     finally:
         if sweep.start:

@@ -119,7 +119,7 @@ class Rollback(Listener):
         self._candidate = self._snapshot()
 
     def end(self) -> None:
-        # Keras has put the averages in since. Weights that another callback has put in must stay.
+        # Under `use_ema`, Keras has put the averages in since. Another callback's weights must stay.
         if self.session.failure and internals.holds_averages(self.session.model.optimizer):
             self._restore()
 
@@ -150,7 +150,7 @@ class Rollback(Listener):
         """All but the rate, whose cuts must outlast a rollback."""
         optimizer = self.session.model.optimizer
         rate = internals.rate_variable(optimizer)
-        return [v for v in self.session.weights() + optimizer.variables if v is not rate]
+        return [v for v in self.session.variables() + optimizer.variables if v is not rate]
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._variables())

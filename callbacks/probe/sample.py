@@ -1,4 +1,4 @@
-"""The first batches of a `fit`, as a test of the model's current weights."""
+"""A few batches of a `fit`, as a test of the model's current weights."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
+from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.support import keras_internals as internals
 
 Finding = TypeVar("Finding")
 
@@ -21,7 +23,7 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
     """The mean training loss of other batches, at an earlier state."""
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
-        state.restore(only=session.weights())
+        state.restore(only=model.weights)
         return _mean_loss(model, batches)
 
     return _tried(session, loss, batches)
@@ -65,7 +67,8 @@ def _tried(
         return None
     state = session.state()
     try:
-        return test(session.model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, batches))))
+        with backend.keeping_randomness():
+            return test(session.model, _alike(list(map(keras.utils.unpack_x_y_sample_weight, batches))))
     except Exception:  # Samples that cannot be joined or swapped, such as ragged ones, must not end a run.
         return None
     finally:
@@ -87,7 +90,11 @@ def _alike(batches: list[Any]) -> list[Any]:
 
 
 def _predictions(model: keras.Model, batches: list[Any]) -> Any:
-    return _joined([model(batch[0], training=False) for batch in batches])
+    def joined(*parts: Any) -> Any:
+        masks = list(map(internals.mask_of, parts))
+        return internals.with_mask(_joined(list(parts)), _joined(masks))
+
+    return keras.tree.map_structure(joined, *(model(batch[0], training=False) for batch in batches))
 
 
 def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
@@ -121,8 +128,12 @@ def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, flo
     predictions = _predictions(model, batches)
 
     def loss(shift: int) -> float:
-        targets = keras.tree.map_structure(lambda part: keras.ops.roll(part, shift, axis=0), y)
-        return _loss(model, x, targets, predictions, weights)
+        """The targets keep their weights and their mask."""
+
+        def rolled(part: Any) -> Any:
+            return internals.with_mask(keras.ops.roll(part, -shift, axis=0), internals.mask_of(part))
+
+        return _loss(model, x, y, keras.tree.map_structure(rolled, predictions), weights)
 
     size = len(keras.tree.flatten(y)[0])
     return loss(0), float(np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}]))

@@ -32,7 +32,7 @@ class Session:
     Attributes:
         count: The updates that were heard.
         trend: The batch losses.
-        sample: The first batches.
+        sample: The first batches, and one from the middle of the first epoch, as data may be in order.
         batch: Gives that of the row being heard. None unless its step ran singly and guarded.
         is_guarded: Whether a listener undoes blow-ups.
         failure: Why a listener gave the run up.
@@ -49,6 +49,7 @@ class Session:
         self.trend = LossTrend(params.get("steps"))
         self.listeners: list[Listener] = []
         self.sample: list[Any] = []
+        self._middle = (params.get("steps") or math.inf) / 2
         self.failure: str | None = None
         self.is_guarded = self._has_stale_metrics = False
         self.steps = self._rollbacks = self._place_in_epoch = 0
@@ -80,10 +81,13 @@ class Session:
         self.driver.attach()
         return self.model.trainable_weights if trainable else self.model.weights + backend.buffers(self.model)
 
-    def state(self) -> Snapshot:
-        """A copy of all that a call of the model and its metrics can change."""
+    def variables(self) -> list[Variable]:
+        """All that a call of the model can change: also its seeds, and a stateful layer's states."""
         self.driver.attach()
-        return Snapshot(self.model.variables + self.model.metrics_variables + backend.buffers(self.model))
+        return self.model.variables + internals.recurrent_states(self.model) + backend.buffers(self.model)
+
+    def state(self) -> Snapshot:
+        return Snapshot(self.variables() + self.model.metrics_variables)
 
     def build(self) -> None:
         """Creates the variables that the first step would create."""
@@ -158,9 +162,7 @@ class Session:
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, and returns how many."""
-        is_sample = (
-            len(self.sample) < SAMPLE_BATCHES and len(self.sample) * self.count.batch_size < SAMPLE_SIZE
-        )
+        is_sample = self._wants_sample()
         is_single = is_sample or self._has_stale_metrics
         batch = self.driver.next_batch() if is_single else None
         if is_sample:
@@ -185,6 +187,13 @@ class Session:
         if is_new or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
         return count
+
+    def _wants_sample(self) -> bool:
+        if len(self.sample) < SAMPLE_BATCHES and len(self.sample) * self.count.batch_size < SAMPLE_SIZE:
+            return True
+        if is_middle := self._place_in_epoch >= self._middle:
+            self._middle = math.inf
+        return is_middle
 
     def _run(self, most: int, batch: Any) -> Output:
         """`batch` is the next one, if it was fetched already."""

@@ -60,6 +60,10 @@ class Backend:
         """A scope whose new variables lie on the model's devices."""
         return contextlib.nullcontext()
 
+    def keeping_randomness(self) -> contextlib.AbstractContextManager[Any]:
+        """A scope that leaves the random state outside Keras's variables as it was."""
+        return contextlib.nullcontext()
+
     def read(self, cell: Cell) -> Array:
         return cell.value
 

@@ -48,13 +48,18 @@ class RuleOptimizer(PatientOptimizer):
     def __init__(self, learning_rate: Rate, lazy: bool = False, **options: Any) -> None:
         # Keras would number the name, and TensorFlow keeps 35 KB for ever for each variable's name.
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        undecayed = options.pop("undecayed", None)  # From `get_config`.
         super().__init__(
             checks.first_rate(learning_rate), backend.widest, **{"name": name} | checks.options(options)
         )
         self.lazy = arguments.flag("lazy", lazy)
         self._workings = _Workings()
+        if undecayed:
+            self.exclude_from_weight_decay(var_names=[undecayed])
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if type(self).__module__.startswith("keras_gd."):  # A user's subclass may have any attribute.
+            checks.own_name(name, self.own_checks)
         super().__setattr__(name, checks.setting(name, value, self.own_checks))
 
     @property

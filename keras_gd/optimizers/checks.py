@@ -1,7 +1,7 @@
 """Checks that run before an optimizer changes anything."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -52,12 +52,15 @@ def first_rate(value: Any) -> Any:
     return rate(value)
 
 
+def own_name(name: str, own: Collection[str]) -> None:
+    if _OTHER_NAMES.get(name) in ("learning_rate", *own):
+        raise AttributeError(f"Setting `{name}` has no effect. keras_gd calls it `{_OTHER_NAMES[name]}`.")
+
+
 def setting(name: str, value: Any, own: Mapping[str, Check]) -> Any:
     """A value for an optimizer's attribute."""
     if name in own:
         return own[name](name, value)
-    if _OTHER_NAMES.get(name) in ("learning_rate", *own):
-        raise AttributeError(f"Setting `{name}` has no effect. keras_gd calls it `{_OTHER_NAMES[name]}`.")
     return _OPTIONS[name](name, value) if name in _OPTIONS and value is not None else value
 
 

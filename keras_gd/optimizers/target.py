@@ -73,11 +73,11 @@ def new_values(
 
 
 def _taken_off(move: Array, correction: Array, mask: Array | None) -> Array:
-    """What a constraint did to the move. A correction far longer than the move is mostly of the weight before
-    it, which Keras's initializers put outside the constraint: there the move only counts as blocked."""
+    """What a constraint did to the move. A correction far longer than the move is for a weight that was
+    outside before it, as after Keras's initializers or under a soft constraint, and counts as none."""
     excess = xp.inner(correction, correction) - 4 * xp.inner(move, move)
     was_outside = xp.sum(excess if mask is None else xp.where(mask, excess, 0.0)) > 0
-    return xp.where(was_outside & (correction != 0), -move, correction)
+    return xp.where(was_outside, 0.0, correction)
 
 
 def write(cells: tuple[Cell, ...], values: State) -> None:

@@ -144,7 +144,7 @@ class Function:
         return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, held)
 
     def concrete(self) -> Any:
-        """The trace that a frozen f has made for x. Later calls go straight to it, in a third of the time."""
+        """The trace that a frozen f has made for x. Once it is known, `at` takes that shorter way."""
         if "concrete" not in self.kept:
             self.kept["concrete"] = self.at(self.inside, self.f.get_concrete_function)  # type: ignore[attr-defined]
         return self.kept["concrete"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.trainers.data_adapters import data_adapter_utils
 
@@ -41,14 +42,6 @@ class OpenOptimizer(keras.optimizers.Optimizer):
         """With the names that are excluded from weight decay, which Keras forgets."""
         pattern = getattr(self, "_exclude_from_weight_decay_pattern", None)
         return super().get_config() | ({"undecayed": pattern.pattern} if pattern else {})
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
-        config = dict(config)
-        pattern = config.pop("undecayed", None)
-        optimizer = super().from_config(config, custom_objects)
-        optimizer.exclude_from_weight_decay(var_names=pattern and [pattern])
-        return optimizer
 
     def index_of(self, variable: Variable) -> int:
         self._check_variables_are_known([variable])
@@ -148,6 +141,23 @@ RATE_METHOD = "_get_current_learning_rate"  # Every optimizer reads its rate thr
 def layers_of(model: keras.Model) -> list[keras.Layer]:
     """The model and its layers at any depth."""
     return model._flatten_layers()
+
+
+def recurrent_states(model: keras.Model) -> list[Variable]:
+    """Those of stateful layers, which are not among the model's variables."""
+    stateful = [layer for layer in layers_of(model) if isinstance(layer, keras.layers.RNN) and layer.stateful]
+    return [state for layer in stateful for state in keras.tree.flatten(layer.states or [])]
+
+
+def mask_of(output: Array) -> Array | None:
+    """The places that the loss counts, for padded sequences."""
+    return get_keras_mask(output)
+
+
+def with_mask(output: Array, mask: Array | None) -> Array:
+    if mask is not None:
+        set_keras_mask(output, mask)
+    return output
 
 
 def loss_trackers(model: keras.Model) -> list[keras.Metric]:

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
-from keras_gd import GD, Momentum
+from keras_gd import GD, AdaptiveGD, Momentum
 from keras_gd.callbacks import GradientNorms, StopWhen
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
 from tests.models import fit_losses, fit_ones, parabola, regression
@@ -156,3 +156,23 @@ def test_the_message_weighs_a_short_last_batch():
     done = StopWhen()
     fit_losses([1, 1, 1, 9], done, epochs=2, batch_size=3)
     assert "from 1 to 3." in done.message
+
+
+def test_padding_that_is_masked_does_not_hide_what_was_learnt():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 6, (64, 6))
+    y = np.where(rng.random(x.shape) < 0.15, rng.integers(1, 6, x.shape), x)
+    model = keras.Sequential([keras.layers.Embedding(6, 4, mask_zero=True), keras.layers.Dense(6)])
+    model.compile(AdaptiveGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    done, padded = StopWhen(), [np.pad(part, [(0, 0), (0, 250)]) for part in (x, y)]
+    model.fit(*padded, batch_size=32, epochs=200, callbacks=[done], shuffle=False, verbose=0)
+    assert done.status == "converged"
+
+
+def test_a_trend_is_seen_to_be_learnt_in_data_that_is_in_order():
+    x = np.linspace(-1, 1, 4096)[:, None]
+    y = 3 * x + np.random.default_rng(0).normal(0, 0.6, x.shape)
+    model, done = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), StopWhen()
+    model.compile(GD(0.05), "mse")
+    model.fit(x, y, batch_size=256, epochs=100, callbacks=[done], shuffle=False, verbose=0)
+    assert done.status == "converged"

@@ -100,3 +100,27 @@ def test_a_model_on_two_replicas_is_swept_as_on_one():
         inside = curve(two)
     outside = curve(two) if keras.backend.backend() == "tensorflow" else inside
     assert_allclose(outside.losses[:20], curve(one).losses[:20], rtol=1e-4)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="Only PyTorch's modules have buffers")
+def test_buffers_that_are_replaced_or_expanded_are_restored():
+    import torch
+
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+            self.register_buffer("ones", torch.ones(1).expand(3))
+
+        def forward(self, x):
+            self.calls = self.calls + 1
+            return x * self.ones
+
+    counter, (_, x, y) = Counter(), regression(GD())
+    wrapped = keras.layers.TorchModuleWrapper(counter, output_shape=(None, 3))
+    model = keras.Sequential([keras.Input((3,)), wrapped, keras.layers.Dense(1)])
+    model.compile(GD(), "mse")
+    model.fit(x, y, verbose=0)
+    before = float(counter.calls)
+    find_learning_rate(model, x, y, updates=20)
+    assert float(counter.calls) == before

@@ -163,11 +163,11 @@ def test_the_best_weights_outlast_a_failure(order):
 
 
 def test_the_copy_is_renewed_where_the_loss_has_settled_higher():
-    guard, sizes = Rollback(), [1, 1, 3, 3, 3, 3, 3, np.nan, 3]
+    guard, sizes = Rollback(), [1, 1, *[3] * 14, np.nan, 3]
     batches = ((np.full((1, 1), size, float), np.zeros((1, 1))) for size in sizes)
     model = slope(GD(0), start=1.0)
     model.fit(batches, steps_per_epoch=1, epochs=len(sizes), callbacks=[guard], shuffle=False, verbose=0)
-    assert "Back at update 6," in guard.messages[0]
+    assert "Back at update 15," in guard.messages[0]
 
 
 @pytest.mark.skipif(keras.backend.backend() != "torch", reason="Only PyTorch's modules have buffers")
@@ -180,3 +180,25 @@ def test_the_buffers_of_a_module_go_back_too():
     model.compile(GD(), "mse")
     fit_rows(model, [1, 2, np.nan, 4], Rollback(retries=0), batch_size=2)
     assert (float(norm.running_mean), float(norm.running_var)) == (0, 1)
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="Keras keeps no recurrent state in JAX's `fit`")
+def test_the_state_of_a_stateful_layer_goes_back_too():
+    layers = [keras.Input(batch_shape=(1, 1, 1)), keras.layers.SimpleRNN(1, stateful=True)]
+    model, guard = keras.Sequential(layers), Rollback()
+    model.compile(GD(), "mse")
+    x = np.reshape([1, np.nan, 1, 1], (4, 1, 1))
+    model.fit(x, np.zeros(4), batch_size=1, shuffle=False, callbacks=[guard], verbose=0)
+    assert guard.rollbacks == 1
+    assert np.isfinite(model.predict(x[:1], verbose=0)).all()
+
+
+def test_a_healthy_run_with_dropout_is_as_without_it():
+    def weights(*callbacks):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), keras.layers.Dropout(0.5)])
+        model.compile(GD(), "mse")
+        fit_ones(model, *callbacks, batches=32, batch_size=4)
+        return model.get_weights()[0]
+
+    assert_allclose(weights(Rollback()), weights(), rtol=1e-6)

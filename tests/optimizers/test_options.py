@@ -215,3 +215,15 @@ def test_autograd_sees_that_a_weight_has_changed(rule):
     optimizer(rule).apply([keras.ops.ones(1)], [a])
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_soft_constraint_leaves_the_speed_alone():
+    class Pull(keras.constraints.Constraint):
+        def __call__(self, w):
+            return 0.9 * w
+
+    w, momentum = keras.Variable([100.0]), Momentum(1, beta=0.5)
+    w.constraint = Pull()
+    for _ in range(2):
+        momentum.apply([[1.0]], [w])
+    assert_allclose(w.numpy(), [0.9 * (0.9 * (100 - 0.5) - 0.75)], rtol=1e-6)

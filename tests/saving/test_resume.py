@@ -168,6 +168,7 @@ def test_names_stay_excluded_from_weight_decay(tmp_path):
     loaded.set_weights([np.ones(w.shape) for w in loaded.weights])
     loaded.optimizer.apply([np.zeros(w.shape) for w in loaded.weights], loaded.weights)
     assert [w.mean() for w in loaded.get_weights()] == [0.5, 1, 0.5, 1]
+    assert GD(**loaded.optimizer.get_config()).get_config() == optimizer.get_config()
 
 
 def test_a_saved_rate_far_above_the_given_one_is_named(tmp_path):

@@ -1,8 +1,9 @@
 """The PyTorch backend."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,6 +14,13 @@ from keras_gd.backends.kernels import Kernel
 from keras_gd.backends.torch import fused, packing
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
+
+
+class _Buffer(NamedTuple):
+    """Such as a statistic of `torch.nn.BatchNorm1d`. A module may put a new tensor in its place."""
+
+    module: torch.nn.Module
+    name: str
 
 
 class TorchArrays(Arrays):
@@ -45,14 +53,23 @@ class TorchBackend(Backend):
     widest = "float32" if torch.backends.mps.is_available() else "float64"  # Apple's GPUs have no float64.
 
     def buffers(self, model: keras.Model) -> list[Variable]:
-        """Such as the statistics of a `torch.nn.BatchNorm1d`. PyTorch does not see layers in a list."""
-        return [x for layer in internals.layers_of(model) for x in layer.buffers()]
+        layers = internals.layers_of(model)  # PyTorch does not see those in a list.
+        modules = dict.fromkeys(module for layer in layers for module in layer.modules())
+        return [
+            _Buffer(module, name) for module in modules for name, _ in module.named_buffers(recurse=False)
+        ]
+
+    def keeping_randomness(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else [])
 
     def read(self, cell: Cell) -> Array:
-        return (cell if isinstance(cell, torch.Tensor) else internals.values([cell])[0]).detach()
+        return (getattr(*cell) if type(cell) is _Buffer else internals.values([cell])[0]).detach()
 
     def write(self, cell: Cell, value: Array) -> None:
-        self.read(cell).copy_(value)
+        if type(cell) is _Buffer:
+            setattr(*cell, value)
+        else:
+            self.read(cell).copy_(value)
 
     def copy(self, cell: Cell) -> Array:
         return self.read(cell).clone()
