@@ -5,6 +5,7 @@ import os
 
 import keras
 
+from keras_gd.backends import backend
 from keras_gd.callbacks.gradient_summary import summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
@@ -107,8 +108,9 @@ class GradientNorms(Listener):
             variables = {
                 id(v): v for v in [*self.session.model.trainable_variables, *(n.variable for n in row.norms)]
             }
-            self._names |= dict(zip(variables, distinct_names(variables.values()), strict=True))
-            self._untrained = distinct_names(self.session.model.non_trainable_weights)
+            better = backend.names(self.session.model)
+            self._names |= dict(zip(variables, distinct_names(variables.values(), better), strict=True))
+            self._untrained = distinct_names(self.session.model.non_trainable_weights, better)
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}

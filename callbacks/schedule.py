@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras.optimizers.schedules import LearningRateSchedule
 
 from keras_gd.callbacks.probe.listener import Listener, checked_every
@@ -26,7 +27,6 @@ class Schedule(Listener):
         warmup: The updates (or epochs), or the share of the `fit`, over which the rate climbs.
         every: Change the rate each so many updates. With "epoch", all is counted in epochs.
 
-    >>> import numpy as np
     >>> from keras_gd import GD
     >>> model = keras.Sequential([keras.layers.Dense(1)])
     >>> model.compile(GD(0.25), "mse")
@@ -47,16 +47,16 @@ class Schedule(Listener):
 
     def begin(self) -> None:
         self.session.rate.follow(self._rate, replaces=callable(self.schedule))
-        schedule: Callable[[Any], Any]
         if isinstance(self.schedule, str):
-            schedule, self._ramp = NamedSchedule(self.schedule, 1.0, max(1, self._length()), self.warmup), 0
+            named, self._ramp = NamedSchedule(self.schedule, 1.0, max(1, self._length()), self.warmup), 0
+            self._value = _tabulated(functools.partial(named.rate, np), np)
         else:
-            schedule = self.schedule
             self._warn_of_rivals()
             self._ramp = warmup_length(self.warmup, self._length() if 0 < self.warmup < 1 else 0)
-        self._value = functools.lru_cache(maxsize=1)(
-            _tabulated(schedule) if isinstance(schedule, LearningRateSchedule) else schedule
-        )
+            is_keras = isinstance(self.schedule, LearningRateSchedule)
+            self._value = functools.lru_cache(1)(
+                _tabulated(self.schedule, keras.ops) if is_keras else self.schedule
+            )
 
     def _warn_of_rivals(self) -> None:
         for callback in self.session.fit_call.callbacks if self.session.fit_call else ():
@@ -115,21 +115,19 @@ class Schedule(Listener):
         return value * min(1.0, (place + 1) / max(1, self._ramp))
 
 
-def _tabulated(schedule: LearningRateSchedule) -> Callable[[int], Any]:
+def _tabulated(schedule: Callable[[Any], Any], xp: Any) -> Callable[[int], Any]:
     """One call of a Keras schedule costs as much as a small training step, so it gets a block of steps."""
 
     @functools.lru_cache(maxsize=2)
     def block(number: int) -> list[float] | None:
         try:
-            rates = keras.ops.convert_to_numpy(
-                schedule(keras.ops.arange(number * BLOCK, (number + 1) * BLOCK))
-            )
+            rates = keras.ops.convert_to_numpy(schedule(xp.arange(number * BLOCK, (number + 1) * BLOCK)))
         except Exception:  # It branches on its step. A real fault shows again in the single call.
             return None
         return rates.astype(float).tolist() if rates.shape == (BLOCK,) else None
 
     def value(step: int) -> Any:
         rates = block(step // BLOCK)
-        return schedule(keras.ops.convert_to_tensor(step)) if rates is None else rates[step % BLOCK]
+        return schedule(xp.array(step)) if rates is None else rates[step % BLOCK]
 
     return value

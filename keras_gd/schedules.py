@@ -12,19 +12,23 @@ from keras_gd.support import arguments
 from keras_gd.support.arrays import Array
 
 
-def _one_cycle(length: int) -> Callable[[Array], Array]:
+def _cosine(xp: Any, t: Array, length: int) -> Array:
+    return (1 + xp.cos(math.pi * t / length)) / 2
+
+
+def _one_cycle(xp: Any, t: Array, length: int) -> Array:
     top = max(1, round(0.3 * length))
-    rise, fall = schedules.CosineDecay(1.0, top, alpha=0.04), schedules.CosineDecay(1.0, max(1, length - top))
-    return lambda t: ops.where(t < top, rise(ops.abs(top - t)), fall(ops.abs(t - top)))
+    return xp.where(t < top, 1 - 0.96 * _cosine(xp, t, top), _cosine(xp, t - top, max(1, length - top)))
 
 
-# For a length, the share of the peak rate after t updates.
-SHAPES: dict[str, Callable[[int], Callable[[Array], Array]]] = {
-    "cosine": lambda length: schedules.CosineDecay(1.0, length),
-    "linear": lambda length: schedules.PolynomialDecay(1.0, length, end_learning_rate=0.0),
-    "exponential": lambda length: schedules.ExponentialDecay(1.0, length, 0.01),
-    "step": lambda length: schedules.ExponentialDecay(1.0, math.ceil(length / 3), 0.1, staircase=True),
-    "inverse_time": lambda length: schedules.InverseTimeDecay(1.0, length, 9.0),
+# The share of the peak rate after t updates, in `keras.ops` or NumPy. Keras's own schedules take only
+# tensors, which in a callback on JAX costs half a second of compiling.
+SHAPES: dict[str, Callable[[Any, Array, int], Array]] = {
+    "cosine": _cosine,
+    "linear": lambda xp, t, length: 1 - t / length,
+    "exponential": lambda xp, t, length: 0.01 ** (t / length),
+    "step": lambda xp, t, length: 0.1 ** xp.floor((t + 0.5) / math.ceil(length / 3)),
+    "inverse_time": lambda xp, t, length: 1 / (1 + 9 * t / length),
     "one_cycle": _one_cycle,
 }
 
@@ -62,10 +66,14 @@ class NamedSchedule(schedules.LearningRateSchedule):
             raise ValueError(arguments.complaint("warmup", f"at most the run's length, {updates}", warmup))
 
     def __call__(self, step: Array) -> Array:
-        t = ops.minimum(ops.cast(step, "float32"), self.updates - 1)
-        shape = SHAPES[self.name](max(1, self.updates - self.warmup))
-        ramp = ops.minimum((t + 1) / max(1, self.warmup), 1.0)
-        return self.peak * ramp * ops.cast(shape(ops.maximum(t - self.warmup, 0.0)), "float32")
+        return ops.cast(self.rate(ops, ops.cast(step, "float32")), "float32")
+
+    def rate(self, xp: Any, step: Array) -> Array:
+        """By the functions of `xp`: `keras.ops` or NumPy."""
+        t = xp.minimum(step, self.updates - 1.0)
+        ramp = xp.minimum((t + 1) / max(1, self.warmup), 1.0)
+        share = SHAPES[self.name](xp, xp.maximum(t - self.warmup, 0.0), max(1, self.updates - self.warmup))
+        return self.peak * ramp * share
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "peak": self.peak, "updates": self.updates, "warmup": self.warmup}

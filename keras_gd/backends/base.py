@@ -56,6 +56,10 @@ class Backend:
         """State that the model holds outside Keras's variables."""
         return []
 
+    def names(self, model: keras.Model) -> dict[int, str]:
+        """Paths, by id, for variables that Keras only numbers."""
+        return {}
+
     def scope_of(self, model: keras.Model) -> contextlib.AbstractContextManager[Any]:
         """A scope whose new variables lie on the model's devices."""
         return contextlib.nullcontext()

@@ -203,3 +203,16 @@ def test_a_model_that_is_all_frozen_is_refused():
     model.trainable = False
     with pytest.raises(ValueError, match="frozen"):
         fit_ones(model, GradientNorms())
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="Needs PyTorch's modules")
+def test_a_wrapped_module_has_its_own_names():
+    import torch
+
+    module = torch.nn.Sequential(torch.nn.Linear(1, 2), torch.nn.Linear(2, 1))
+    wrapped = keras.layers.TorchModuleWrapper(module, name="net", output_shape=(None, 1))
+    model, norms = keras.Sequential([keras.Input((1,)), wrapped]), GradientNorms()
+    model.compile(GD(), "mse")
+    fit_ones(model, norms)
+    assert {"gradient_norm/net/0/weight", "update_ratio/net/1/bias"} <= set(norms.history)
+    assert "net/1" in norms.summary()

@@ -59,6 +59,15 @@ class TorchBackend(Backend):
             _Buffer(module, name) for module in modules for name, _ in module.named_buffers(recurse=False)
         ]
 
+    def names(self, model: keras.Model) -> dict[int, str]:
+        paths = {
+            id(parameter): f"{layer.name}/{name.replace('.', '/')}"
+            for layer in internals.layers_of(model)
+            if isinstance(layer, keras.layers.TorchModuleWrapper)
+            for name, parameter in layer.module.named_parameters()
+        }
+        return {id(v): paths[id(v.value)] for v in model.weights if id(v.value) in paths}
+
     def keeping_randomness(self) -> contextlib.AbstractContextManager[Any]:
         return torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else [])
 
