@@ -311,3 +311,12 @@ def test_a_tf_function_whose_number_of_outputs_depends_on_x():
     f = tf.function(lambda x: x[x > 0] ** 2)
     for x in [[1.0, -2.0, -3.0]] * rows.HABIT + [[1.0, -2.0, 3.0]] * rows.HABIT:
         np.testing.assert_allclose(calculus.jacobian(f, x), np.diag(2 * np.array(x))[np.array(x) > 0])
+
+
+@pytest.mark.parametrize("scale", [2.0, np.float64(2)], ids=["number", "tensor"])
+def test_repeated_calls_of_a_tf_function_with_a_structure_and_a_default(scale):
+    default = scale if type(scale) is float else tf.constant(scale)
+    f = tf.function(lambda x, scale=default: scale * x["b"] * x["a"] ** 3)
+    for a in 1.0, 2.0, 3.0, 4.0:
+        expected = [[60 * a, 6 * a**2], [6 * a**2, 0]]
+        np.testing.assert_allclose(calculus.hessian(f, {"b": 5.0, "a": a}), expected)

@@ -254,3 +254,13 @@ def test_bad_bounds(bounds):
     with pytest.raises(ValueError, match="`bounds` must be"):
         minimize(lambda: total(w), w, bounds=bounds)
     assert_array_equal(w.numpy(), [5, 6, 7])
+
+
+def test_few_calls_end_and_test_a_run_on_a_smooth_f():
+
+    result = minimize(
+        lambda x: 5 + (x[0] - 1) ** 2 + 3 * (x[1] + 2) ** 2 + x[0] * x[1], [3.0, 3.0], progress=False
+    )
+    np.testing.assert_allclose(result.x, np.linalg.solve([[2, 1], [1, 6]], [2, -12]), rtol=1e-7)
+    assert result.success
+    assert result.nfev < 38
