@@ -128,12 +128,17 @@ def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, flo
     predictions = _predictions(model, batches)
 
     def loss(shift: int) -> float:
-        """The targets keep their weights and their mask."""
-
         def rolled(part: Any) -> Any:
-            return internals.with_mask(keras.ops.roll(part, -shift, axis=0), internals.mask_of(part))
+            return None if part is None else keras.ops.roll(part, shift, axis=0)
 
-        return _loss(model, x, y, keras.tree.map_structure(rolled, predictions), weights)
+        def masked(part: Any) -> Any:
+            """A place counts only if it is padding for neither of the two samples."""
+            if (mask := internals.mask_of(part)) is None:
+                return part
+            return internals.with_mask(1 * part, keras.ops.logical_and(mask, rolled(mask)))
+
+        targets, their_weights = keras.tree.map_structure(rolled, (y, weights))
+        return _loss(model, x, targets, keras.tree.map_structure(masked, predictions), their_weights)
 
     size = len(keras.tree.flatten(y)[0])
     return loss(0), float(np.mean([loss(shift) for shift in {1, max(1, size // 3), size // 2}]))

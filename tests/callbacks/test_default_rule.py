@@ -8,6 +8,8 @@ from sklearn.preprocessing import scale
 
 from keras_gd import GD, AdaptiveGD, Momentum
 from keras_gd.callbacks import GradientNorms, StopWhen
+from keras_gd.callbacks.probe import sample
+from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
 from tests.models import fit_losses, fit_ones, parabola, regression
 
@@ -176,3 +178,18 @@ def test_a_trend_is_seen_to_be_learnt_in_data_that_is_in_order():
     model.compile(GD(0.05), "mse")
     model.fit(x, y, batch_size=256, epochs=100, callbacks=[done], shuffle=False, verbose=0)
     assert done.status == "converged"
+
+
+def test_padding_gives_no_skill_to_a_model_that_ignores_its_input():
+    class Skill(Listener):
+        def end(self):
+            self.losses = sample.right_and_wrong(self.session)
+
+    x = (np.arange(4) < np.array([[1], [4], [2], [3]]))[..., None] * 1.0
+    model, skill = (
+        keras.Sequential([keras.layers.Masking(), keras.layers.Dense(1, kernel_initializer="ones")]),
+        Skill(),
+    )
+    model.compile(GD(0), "mse")
+    model.fit(x, 3 * x, batch_size=2, callbacks=[skill], shuffle=False, verbose=0)
+    assert skill.losses == pytest.approx((4, 4), rel=1e-5)
