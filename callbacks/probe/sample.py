@@ -135,7 +135,8 @@ def _right_and_wrong(model: keras.Model, batches: list[Any]) -> tuple[float, flo
             """A place counts only if it is padding for neither of the two samples."""
             if (mask := internals.mask_of(part)) is None:
                 return part
-            return internals.with_mask(1 * part, keras.ops.logical_and(mask, rolled(mask)))
+            copy = 1 * part  # A mask is set in place, and the next shift needs the old one.
+            return internals.with_mask(copy, keras.ops.logical_and(mask, rolled(mask)))
 
         targets, their_weights = keras.tree.map_structure(rolled, (y, weights))
         return _loss(model, x, targets, keras.tree.map_structure(masked, predictions), their_weights)

@@ -77,7 +77,7 @@ class Session:
         return type(self.model).train_step is keras.Model.train_step and "train_step" not in vars(self.model)
 
     def weights(self, trainable: bool = False) -> list[Variable]:
-        """The model's weights, current on every backend. After this call so are all its other variables."""
+        """The model's weights, current on every backend."""
         self.driver.attach()
         return self.model.trainable_weights if trainable else self.model.weights + backend.buffers(self.model)
 

@@ -87,7 +87,7 @@ class Monitor:
         self._carried, self._totals = self._gathered(), (0.0, 0.0)
 
     def _gathered(self) -> tuple[float, float]:
-        self._session.weights()
+        self._session.driver.attach()
         metric = internals.metric_named(self._session.model, self.name)
         if not isinstance(metric, keras.metrics.Mean):
             return 0.0, 0.0
@@ -119,6 +119,6 @@ class Monitor:
         ):
             return None
         session.build()
-        session.weights()
+        session.driver.attach()
         names = list(session.model.get_metrics_result())
         return names + [f"val_{name}" for name in names if fit_call.validates]

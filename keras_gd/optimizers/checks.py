@@ -67,14 +67,14 @@ def setting(name: str, value: Any, own: Mapping[str, Check]) -> Any:
 def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> None:
     """A setting that has changed since `build` must do with the arrays that were made then."""
     for target in targets[:1]:
-        for setting, is_lacking in [
+        for changed, is_lacking in [
             (rule, len(rule.slots) != len(target.slots)),
             ("`use_ema`", options.use_ema and target.average is None),
             ("`gradient_accumulation_steps`", options.gradient_accumulation_steps and target.total is None),
         ]:
             if is_lacking:
                 raise ValueError(
-                    f"{setting} needs other state than this optimizer was built with. Undo the change, or "
+                    f"{changed} needs other state than this optimizer was built with. Undo the change, or "
                     "make a new optimizer with that setting."
                 )
 
@@ -88,7 +88,7 @@ def options(given: dict[str, Any]) -> dict[str, Any]:
                 else f"The options are {', '.join(_OPTIONS)}"
             )
             raise ValueError(f"Unknown argument `{name}`. {hint}. Received: {name}={value!r}")
-    return {n: _OPTIONS[n](n, v) if n in _OPTIONS else v for n, v in given.items() if v is not None}
+    return {name: setting(name, value, {}) for name, value in given.items() if value is not None}
 
 
 def variables(given: Iterable[Variable]) -> list[Variable]:

@@ -139,8 +139,8 @@ class TensorFlowBackend(Backend):
     def used_rows(self, rows: Rows, shape: tuple[int, ...]) -> Array:
         return sparse.used(rows, shape)
 
-    # These two run only under XLA, which skips the padding's ids and updates in place. TensorFlow's own
-    # sparse kernels would make every later read of the variable copy it.
+    # TensorFlow's own sparse kernels would make every later read of the variable copy it. `scatter` runs only
+    # under XLA, which skips the padding's ids and updates in place.
     def gather(self, cell: Cell, ids: Array) -> Array:
         return tf.gather(self.read(cell), tf.maximum(ids, 0))
 
