@@ -15,14 +15,28 @@ from keras_gd.support.arrays import Array
 SINGULAR = "as for a norm or a complex `abs` at 0, or a determinant with equal singular values"
 
 
-def require_none(function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1) -> None:
-    """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two."""
+def require_none(
+    function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1, matrix: Array = None
+) -> None:
+    """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two.
+
+    If all the derivatives are known as a `matrix`, its columns of zeros get a test of their own. The slope
+    along a large coordinate would hide them.
+    """
     # Python inside its graph is the only way for a `tf.function` to leave TensorFlow.
-    is_sealed = function.is_frozen and not graphs.described(function.concrete()).calls_python
-    if is_sealed and order == 1:
+    if order == 1 and function.is_frozen and not graphs.described(function.concrete()).calls_python:
         return
+    x, step = function.start, function.eps ** (1 / (2 * order))
+    _require_match(function, derivative, np.where(x == 0, 1, x) * pattern(len(x)), step, order)
+    if matrix is not None and (is_unfelt := ~np.atleast_2d(matrix).any(0)).any():
+        way = is_unfelt * np.maximum(abs(x), 1) * pattern(len(x))
+        _require_match(function, derivative, way, step**0.5, order)
+
+
+def _require_match(
+    function: Function, derivative: Callable[[np.ndarray], Array], way: np.ndarray, step: float, order: int
+) -> None:
     x = function.start
-    way, step = np.where(x == 0, 1, x) * pattern(len(x)), function.eps ** (1 / (2 * order))
     claimed = derivative(way.astype(x.dtype))
     if (estimate := _other_estimate(function, claimed, way, step, order)) is None:
         return

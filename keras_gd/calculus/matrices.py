@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_gd.calculus import differences, leaks, rows, tapes
-from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for
+from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for, where_defined
 from keras_gd.problem import Function, Problem
 from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
@@ -30,8 +30,8 @@ def hessian(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args:
         _check_size("Hessian", problem.layout.size, problem.start, alternative)
         matrix = hessian_at(problem, problem.start)
         if problem.method == "autodiff":
-            leaks.require_none(problem.function, lambda v: v @ matrix @ v, order=2)
-        return matrix
+            leaks.require_none(problem.function, lambda v: v @ matrix @ v, 2, matrix)
+        return where_defined(problem.first_value, matrix)
 
 
 def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
@@ -79,8 +79,8 @@ def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: A
         if method != "autodiff":
             return _by_differences(function, outputs, method == "central")
         matrix = _by_autodiff(function, len(outputs))
-        leaks.require_none(function, lambda v: matrix @ v)
-        return matrix
+        leaks.require_none(function, lambda v: matrix @ v, matrix=matrix)
+        return where_defined(outputs[:, None], matrix)
 
 
 def _by_autodiff(function: Function, outputs: int) -> np.ndarray:

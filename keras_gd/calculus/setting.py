@@ -31,8 +31,13 @@ def problem_for(
         yield problem
 
 
+def where_defined(values: float | np.ndarray, derivatives: np.ndarray) -> np.ndarray:
+    """Autodiff gives numbers even where f has no value, such as 1/x for log x below 0."""
+    is_lacking = np.isnan(values)
+    return np.where(is_lacking, np.nan, derivatives) if is_lacking.any() else derivatives
+
+
 def require_finite(problem: Problem) -> None:
-    """Autodiff would give numbers even where f has no value, such as 1/x for log x below 0."""
     if not np.isfinite(problem.first_value):
         raise ValueError(f"f is {problem.first_value} at `x`, so it has no derivative. Choose another `x`.")
 

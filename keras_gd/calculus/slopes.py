@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_gd.calculus import differences, leaks
-from keras_gd.calculus.setting import Method, problem_for
+from keras_gd.calculus.setting import Method, problem_for, where_defined
 from keras_gd.problem import Layout, Problem
 from keras_gd.problem import layout as layouts
 from keras_gd.support import arguments
@@ -57,8 +57,8 @@ def _flat_gradient(problem: Problem) -> np.ndarray:
     if problem.method != "autodiff":
         return problem.evaluate(problem.start)[1]
     g = np.asarray(problem.function.first_gradient())  # One call does not repay a trace.
-    leaks.require_none(problem.function, lambda v: g @ v)
-    return g
+    leaks.require_none(problem.function, lambda v: g @ v, matrix=g)
+    return where_defined(problem.first_value, g)
 
 
 def _unit(u: Any, layout: Layout) -> np.ndarray:

@@ -44,10 +44,10 @@ def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], C
     all_terms, all_slopes = (_numeric(sympy, list(places), parts) for parts in (terms, slopes))
 
     def f(x: Any) -> float:
-        return float(all_terms(x).sum())
+        return float(_real_sums(all_terms(x), np.zeros(len(terms), int), 1)[0])
 
     def gradient(x: Any) -> np.ndarray:
-        return np.bincount(owners, all_slopes(x), len(places)).astype("float64")
+        return _real_sums(all_slopes(x), owners, len(places))
 
     return f, gradient
 
@@ -62,10 +62,15 @@ def _numeric(sympy: Any, symbols: list[Any], parts: Iterable[Any]) -> Callable[[
         if len(flat) != len(names):
             raise ValueError(arguments.complaint("x", f"{len(names)} numbers, one for each symbol", x))
         with np.errstate(all="ignore"):  # All the branches of a `Piecewise` are evaluated.
-            values = np.array(function(flat), "complex128")
-        return np.where(values.imag == 0, values.real, np.nan)
+            return np.array(function(flat), "complex128")
 
     return numeric
+
+
+def _real_sums(values: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
+    """Each owner's sum, or NaN if it is not real up to rounding. Its terms need not be."""
+    real, imaginary, size = (np.bincount(owners, x, count) for x in (values.real, values.imag, abs(values)))
+    return np.where(abs(imaginary) <= 1e-12 * size, real, np.nan)
 
 
 def _scalar(sympy: Any, expression: Any) -> Any:

@@ -1,5 +1,6 @@
 """One problem at several learning rates."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,11 +14,13 @@ from keras_gd.calculus.setting import Method
 from keras_gd.optimizers import GD
 from keras_gd.plots import curves, style
 from keras_gd.problem import Problem
-from keras_gd.solver import Result, minimize, solve
+from keras_gd.solver import Result, Trace, minimize, solve
 from keras_gd.status import Status
 from keras_gd.support import arguments
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
+DYING = 0.5  # Swings die down if the second half's are below this share of the first half's.
+TAIL = 6  # The last points, which show where a run is heading.
 CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.
 
 
@@ -70,14 +73,15 @@ def learning_rates(
         raise ValueError(f"f is {problem.first_value} at the start. Choose an `x0` where it is finite.")
 
     def solved(optimizer: Any) -> Result:
-        with problem.function.restoring():
+        with problem.function.restoring(), contextlib.ExitStack() as stack:
+            stack.callback(problem.side_effects())
             return minimize(f, x0, optimizer, args=args, gradient=gradient, stop=budget, trace=True)
 
     @functools.cache
     def curve(rate: float) -> Curve:
         result = solved(type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate}))
-        values = style.trace_of(result).fun
-        return Curve(values, result.status == Status.DIVERGED or not values[-1] <= values[0])
+        trace = style.trace_of(result)
+        return Curve(trace.fun, result.status == Status.DIVERGED or _swings_up(trace))
 
     rates = _default_rates(problem, optimizer, curve) if rates is None else _checked(rates)
     runs = [curve(rate) for rate in rates]
@@ -89,6 +93,18 @@ def learning_rates(
     labels = [f"ε = {rate:.3g}: {verdict}" for rate, verdict in zip(rates, verdicts, strict=True)]
     curves.draw(ax, labels, [run.values for run in runs], [run.has_diverged for run in runs], is_gap=False)
     return ax
+
+
+def _swings_up(trace: Trace) -> bool:
+    """f ends above its start in swings that do not die down; or it rises as each step turns round, which
+    may be long before it passes its start."""
+    values, half = trace.fun, len(trace) // 2
+    if not values[-1] <= values[0]:
+        return not values[half:].max() < DYING * values[:half].max() + (1 - DYING) * values[0]
+    points = np.hstack([x[-TAIL:].reshape(len(x[-TAIL:]), -1) for x in keras.tree.flatten(trace.x)])
+    moves = np.diff(points, axis=0)
+    turns_round = np.sum(moves[1:] * moves[:-1].conj(), 1).real < 0
+    return len(points) == TAIL and bool(turns_round.all() and (np.diff(values[-TAIL:]) > 0).all())
 
 
 def _checked(rates: Any) -> list[float]:
@@ -125,6 +141,8 @@ def _verdicts(rates: Sequence[float], runs: Sequence[Curve], lowest: float) -> l
             return "diverging"
         if ends[index] - lowest <= CLOSE * (first - lowest):
             return "right"
+        if ends[index] > first:
+            return "too large"
         if index == best:
             return "the best here, but slow" if ends[index] < first else "no progress"
         return "too small" if rates[index] < rates[best] else "too large"

@@ -78,6 +78,10 @@ class Function:
             raise ValueError(arguments.complaint(name, requirement, x)) from error
         takes = len(self.args) + (not self.variables)
         lacks_argument = "required positional argument" in text and not arguments.takes(self.f, takes)
+        if lacks_argument and list(map(type, self.args)) == [list]:
+            raise TypeError(
+                f"Only a tuple as `args` is unpacked; a list is one argument. The call failed: {text}"
+            ) from error
         if lacks_argument and not self.variables:
             raise TypeError(
                 "f is called as `f(x, *args)`, with all of x in one argument. Unpack x inside f, as in "

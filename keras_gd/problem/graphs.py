@@ -133,6 +133,11 @@ def trace(
     return Traced(graph if halfway is None else _remainders.get(halfway, lambda: graph), captures)
 
 
+def variables_so_far() -> list[tf.Variable]:
+    """Those that the running trace has used."""
+    return list(tf.compat.v1.get_default_graph()._watched_variables)
+
+
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """AutoGraph and the vectorizer log what they cannot do, which is no fault: f then runs another way."""

@@ -134,7 +134,9 @@ def read(x: Any, name: str) -> tuple[Layout, list[np.ndarray], list[Variable]]:
         names = ["/".join(map(str, path)) or "x" for path in paths]
         values = [_as_floats(leaf, name) for leaf in leaves]
     if not any(value.size for value in values):
-        raise ValueError(arguments.complaint(name, "at least one number", x))
+        raise ValueError(
+            arguments.complaint(name, "at least one number (a model has none until it is built)", x)
+        )
     for own_name, value in zip(names, values, strict=True):
         if not np.isfinite(value).all():
             raise ValueError(f"`{name}` must be finite. Replace the NaN or infinity in {own_name!r}: {value}")

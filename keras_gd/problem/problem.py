@@ -87,6 +87,8 @@ class Problem:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             sources, output = self.function.recorded(x, tape, autograph=self.needs_autograph)
             output = tf.convert_to_tensor(output)
+        if self.function.variables and not tf.executing_eagerly():
+            self.function.kept["used"] = graphs.variables_so_far()
 
         def finish() -> list[tf.Tensor]:
             value = output if output.shape == () else tf.reshape(output, ())
@@ -113,6 +115,19 @@ class Problem:
             return traced  # Only rounding differed.
         self.why_eager = "it gives another value at each call"
         return None
+
+    def side_effects(self) -> Callable[[], None]:
+        """Gives what undoes f's later writes to float variables other than x, as far as a trace shows them.
+        A run that diverges spoils the statistics of `BatchNormalization`."""
+        own = set(map(id, self.function.cells))
+        used = self.function.kept.get("used", ()) if own and self.traced else ()
+        before = [(v, v.read_value()) for v in used if v.dtype.is_floating and id(v) not in own]
+
+        def undo() -> None:
+            for variable, value in before:
+                variable.assign(value, read_value=False)
+
+        return undo
 
     def traced_for_xla(self) -> graphs.Traced:
         """The gradients of branches and loops take another form in a trace that is meant for XLA."""

@@ -132,9 +132,13 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
 
 
 def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: Any) -> Iterator[Result]:
-    for row in rows:
+    for index, row in enumerate(rows):
         problem.restart()
-        result, _ = single.run(problem, loop, row, trace, [])
+        try:
+            result, _ = single.run(problem, loop, row, trace, [])
+        except Exception as error:
+            error.__notes__ = [*getattr(error, "__notes__", ()), f"In the run from starts[{index}] = {row}."]
+            raise
         problem.calls = 0
         yield result
         bar.update()
@@ -217,5 +221,9 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> Any:
 def _shape_of_x(bounds: Any) -> tuple[int, ...]:
     if hasattr(bounds, "lb"):
         return np.broadcast(bounds.lb, bounds.ub).shape
+    if isinstance(bounds, tuple) and len(bounds) == 2:
+        lower, upper = map(np.shape, bounds)
+        if lower != upper or all(hasattr(side, "shape") for side in bounds):
+            return np.broadcast_shapes(lower, upper)
     shape = np.shape(bounds)
     return shape[:-1] if shape[-1:] == (2,) else shape[1:]  # Pairs, or else two sides.

@@ -18,6 +18,7 @@ from keras_gd.solver.drivers.solo import Solo
 from keras_gd.solver.look_ahead.scout import Finding
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.result import Iterate, Result
+from keras_gd.status import Status
 from keras_gd.stop.rules import Rule, checked
 from keras_gd.support import arguments, events
 
@@ -82,7 +83,10 @@ def minimize(
         bar = stack.enter_context(bars.bar(shown, int(rules.limit(loop.rule)) if is_planned else None))
         if not bar.disable:
             extras.append(watchers.Bar(bar))
+        undo = problem.side_effects()
         result, x = run(problem, loop, problem.start, trace, extras, optimizer)
+        if result.status is Status.DIVERGED:
+            undo()
     problem.function.assign(x)
     return result
 

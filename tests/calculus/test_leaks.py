@@ -64,3 +64,16 @@ def test_other_gaps_are_no_fault(f, x, slope, curvature):
 def test_a_point_where_tensorflows_second_derivative_fails(call, f, x, wrap):
     with pytest.raises(ValueError, match=r'a norm.*determinant.*"central"'):
         call(wrap(f), x)
+
+
+@pytest.mark.parametrize("call", CALLS[:3])
+@pytest.mark.parametrize("x", [np.float32([10, 1]), [1000, 1], [1, 1e-5]], ids=str)
+def test_a_larger_coordinate_does_not_hide_it(call, x):
+    with pytest.raises(ValueError, match="outside TensorFlow"):
+        call(lambda x: x[0] ** 2 + np.exp(x[1]), x)
+
+
+def test_no_derivative_where_f_has_no_value():
+    assert np.isnan(calculus.gradient(tf.math.log, -1))
+    assert np.isnan(calculus.hessian(tf.math.log, -1)).all()
+    assert_allclose(calculus.jacobian(tf.math.log, [-1, 2]), [[np.nan, np.nan], [0, 0.5]])

@@ -78,3 +78,10 @@ def test_an_integer_beyond_those_of_numpy():
     rate = sympy.Symbol("rate")
     f, _ = from_sympy(rate - 200 * sympy.log(rate) + sympy.log(sympy.factorial(200)), rate)
     assert f(190) == pytest.approx(-scipy.stats.poisson.logpmf(200, 190))
+
+
+def test_a_real_sum_of_complex_terms():
+    f, gradient = from_sympy(abs(sympy.exp(sympy.I * a) - b) ** 2, [a, b])
+    assert f([1.5, 0.7]) == pytest.approx(1.49 - 1.4 * np.cos(1.5))
+    assert gradient([1.5, 0.7]) == pytest.approx([1.4 * np.sin(1.5), 1.4 - 2 * np.cos(1.5)])
+    assert np.isnan(from_sympy(sympy.exp(sympy.I * a), [a])[0]([1.5]))

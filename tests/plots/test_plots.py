@@ -1,6 +1,7 @@
 import math
 import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -202,3 +203,25 @@ def test_a_sum_that_mixes_only_some_rows():
 
     across, up, values = surface.Surface(f, [0, 0], ()).sampled(np.array([[-4, 4], [-4, 4]]))
     np.testing.assert_allclose(values, [[f([a, b]) for a in across] for b in up])
+
+
+def test_a_rate_is_judged_by_where_its_run_is_heading():
+    def steep(w):
+        return 10 * w[0] ** 2 + w[1] ** 2
+
+    assert labels(plots.learning_rates(steep, [1e-3, 3], [0.05, 0.103]))[1].endswith(
+        "diverging"
+    )  # Above 2/λ.
+    assert labels(plots.learning_rates(steep, [0.1, 0.1], [0.01, 10], "adam"))[1].endswith("too large")
+
+
+def test_diverging_runs_leave_a_models_statistics_sound():
+    layers = keras.layers.Dense(2), keras.layers.BatchNormalization(), keras.layers.Dense(1)
+    model, x = keras.Sequential([keras.Input((2,)), *layers]), np.random.default_rng(0).normal(5, 1, (20, 2))
+
+    def loss():
+        return tf.reduce_mean((model(x, training=True) - 9) ** 2)
+
+    plots.learning_rates(loss, model.trainable_variables, [10])
+    assert minimize(loss, model.trainable_variables, GD(10)).status == "diverged"
+    assert abs(layers[1].moving_mean.numpy()).max() < 1

@@ -239,3 +239,12 @@ def test_numpys_habits_on_tensors_are_explained(f):
 def test_an_f_that_expects_its_variables_as_x():
     with pytest.raises(TypeError, match="f is called without x"):
         minimize(lambda w: w**2, tf.Variable(1.0))
+
+
+def test_a_list_as_args_is_named():
+    with pytest.raises(TypeError, match="Only a tuple as `args`"):
+        minimize(lambda x, a, b: (a * x - b) ** 2, 1, args=[1, 2])
+
+
+def test_a_part_in_numpy_is_named_from_a_far_start():
+    assert "NumPy" in minimize(lambda x: (x[0] - 1) ** 2 + np.sin(x[1]), [1000, 1]).message

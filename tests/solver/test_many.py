@@ -1,5 +1,7 @@
 """Many starts at once."""
 
+import math
+
 import keras
 import numpy as np
 import pytest
@@ -148,3 +150,16 @@ def test_starts_in_turn_count_every_call():
         lambda x: calls.append(x) or np.sum((x - 1) ** 2), [[0, 2], [3, 2]], gradient="central"
     )
     assert sum(result.nfev for result in many.results) == len(calls)
+
+
+@pytest.mark.parametrize(("lower", "shape"), [(np.zeros((3, 2)), (3, 2)), (0, (3,)), (0, (2,))])
+def test_random_starts_between_arrays(lower, shape):
+    upper = np.arange(1, np.prod(shape) + 1).reshape(shape)
+    starts = random_starts((lower, upper), 200, seed=0)
+    assert_allclose(starts.max(0), upper, rtol=0.05)
+
+
+def test_an_error_names_its_start():
+    with pytest.raises(ValueError, match=r"domain|positive") as error:
+        minimize_many(lambda x: x - math.log(x), [2, -1], gradient="central")
+    assert "starts[1]" in error.value.__notes__[0]

@@ -257,7 +257,6 @@ def test_bad_bounds(bounds):
 
 
 def test_few_calls_end_and_test_a_run_on_a_smooth_f():
-
     result = minimize(
         lambda x: 5 + (x[0] - 1) ** 2 + 3 * (x[1] + 2) ** 2 + x[0] * x[1], [3.0, 3.0], progress=False
     )

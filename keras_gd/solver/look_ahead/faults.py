@@ -18,13 +18,20 @@ def noise(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 def wrong_gradient(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Over a short step, f changes by an amount between what the slopes at its two ends give."""
     xp, eps = scout.xp, scout.space.eps
-    step = eps ** (1 / 3) * sizes(xp, point.x, origin) * scout.pattern
-    look, one = scout.probe(look, point.x + step)
-    look, other = scout.probe(look, point.x - step)
-    first, second = (xp.dot(end.g, one.x - other.x) for end in (one, other))
     rounding = eps * (1e3 * abs(point.f) + abs(origin.f - point.f))
-    slack = abs(first - second) + 0.1 * abs(first + second) + rounding
-    return scout.found(look, abs(one.f - other.f - (first + second) / 2) > slack, Finding.WRONG_GRADIENT)
+
+    def test(look: Look, step: Array) -> tuple[Look, Array]:
+        look, one = scout.probe(look, point.x + step)
+        look, other = scout.probe(look, point.x - step)
+        first, second = (xp.dot(end.g, one.x - other.x) for end in (one, other))
+        slack = abs(first - second) + 0.1 * abs(first + second) + rounding
+        is_wrong = abs(one.f - other.f - (first + second) / 2) > slack
+        return scout.found(look, is_wrong, Finding.WRONG_GRADIENT), (one.g == 0) & (other.g == 0)
+
+    step = eps ** (1 / 3) * sizes(xp, point.x, origin) * scout.pattern
+    look, is_unfelt = test(look, step)
+    # The curvature along the other coordinates may hide that the slope of these is missing.
+    return test(look, is_unfelt * step)[0] if is_unfelt.any() and not is_unfelt.all() else look
 
 
 def edge(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
