@@ -6,11 +6,14 @@ import os
 import keras
 
 from keras_gd.backends import backend
+from keras_gd.callbacks import call_order
 from keras_gd.callbacks.gradient_summary import summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
 from keras_gd.support import events
 from keras_gd.support.names import distinct_names
+
+FITTED = 0.01  # Below this share of the first loss, a gradient of 0 may mean that nothing is left to learn.
 
 
 class GradientNorms(Listener):
@@ -60,6 +63,7 @@ class GradientNorms(Listener):
         batch = session.sample[0]
         targets = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
         self._heads = len(keras.tree.flatten(targets)) or 1
+        self._inputs = call_order.symbols_for(batch[0] if isinstance(batch, tuple | list) else batch)
 
     @property
     def _wants_next(self) -> bool:
@@ -94,6 +98,7 @@ class GradientNorms(Listener):
                 )
             return
         self._logged_epoch = session.epoch
+        self._is_fitted = row.loss is None or abs(row.loss) <= FITTED * abs((session.trend.head or [0])[0])
         scalars = self._scalars(row)
         earlier = len(self.history.get("step", []))
         for tag, value in (scalars | {"step": session.count.updates}).items():
@@ -125,7 +130,10 @@ class GradientNorms(Listener):
         """A table by layer of the last `fit`, which names unhealthy gradients and what to try."""
         if not self.history:
             raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
-        return summarize(self.history, self._untrained, self._lost_at, self._heads)
+        variables = call_order.variables_in_order(self.model, self._inputs)
+        places = {self._names.get(id(variable)): place for place, variable in enumerate(variables)}
+        names = sorted(self._names.values(), key=lambda name: places.get(name, -1))
+        return summarize(self.history, names, self._untrained, self._lost_at, self._heads, self._is_fitted)
 
 
 def _ratio(norms: Norms) -> float:

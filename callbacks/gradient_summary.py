@@ -28,17 +28,28 @@ def _by_layer(names: list[str]) -> dict[str, list[str]]:
 
 
 def summarize(
-    history: Mapping[str, list[float]], untrained: list[str], lost_at: int | None, heads: int = 1
+    history: Mapping[str, list[float]],
+    variables: list[str],
+    untrained: list[str],
+    lost_at: int | None,
+    heads: int,
+    is_fitted: bool,
 ) -> str:
-    """`untrained` names the other weights, `lost_at` is the update at which the loss was not finite, and
-    `heads` counts the model's outputs."""
-    names = _by_layer(
-        [tag.removeprefix("update_ratio/") for tag in history if tag.startswith("update_ratio/")]
-    )
+    """The table, and notes below it.
+
+    Args:
+        history: The logged series.
+        variables: The names of the trained weights, from input to output.
+        untrained: Those of the other weights.
+        lost_at: The update at which the loss was not finite.
+        heads: How many outputs the model has.
+        is_fitted: Whether the loss ended near 0.
+    """
+    names = _by_layer(variables)
     norms = {
         layer: np.hypot.reduce([history[f"gradient_norm/{n}"] for n in own]) for layer, own in names.items()
     }
-    last_layers = np.array([series for series in norms.values() if series.any()][-heads:] or [[0.0]])
+    live = np.array([series for series in norms.values() if series.any()] or [[0.0]])
     rows = [["layer", "first norm", "median norm", "last norm", "update ratio", "gradient"]]
     is_still = True
     for layer, series in norms.items():
@@ -47,7 +58,8 @@ def summarize(
         figures = (f"{value:.2e}" for value in (series[0], np.median(series), series[-1], ratio))
         is_still &= ratio < STILL
         has_run_off = lost_at is not None and ratios[-1] > 1
-        rows.append([layer, *figures, "exploding" if has_run_off else _diagnosis(series, last_layers)])
+        word = "exploding" if has_run_off else _diagnosis(series, live, heads, is_fitted)
+        rows.append([layer, *figures, word])
     width = max(len(row[0]) for row in rows)
     table = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
 
@@ -67,15 +79,17 @@ def summarize(
     return "\n".join([*table, "", *notes] if notes else table)
 
 
-def _diagnosis(series: np.ndarray, last_layers: np.ndarray) -> str:
+def _diagnosis(series: np.ndarray, live: np.ndarray, heads: int, is_fitted: bool) -> str:
     """Gradients flow back from the last layers, so these are the yardsticks for the others."""
+    last_layers = live[-heads:]
     references, first_reference = np.median(last_layers, axis=1), last_layers[:, 0].max()
+    highest = np.median(live[-heads - 1 :], axis=1).max()  # Two heads may be joined into one output.
     if not series.any():
         return "absent"
-    if len(series) >= 3 and not series[-3:].any() and last_layers[:, -3:].all():
+    if len(series) >= 3 and not series[-3:].any() and (last_layers[:, -3:].all() or not is_fitted):
         return "dead"
     typical = np.median(series)
     has_grown = series[-1] > SPREAD * max(series[0], first_reference)
-    if has_grown or not series.max() < HUGE or typical > SPREAD * references.max() > 0:
+    if has_grown or not series.max() < HUGE or typical > SPREAD * highest > 0:
         return "exploding"
     return "vanishing" if typical < references.min() / SPREAD or series.max() < TINY else "ok"

@@ -10,6 +10,7 @@ from keras_gd.callbacks.blow_ups import Judge
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.rate import checked_factor
 from keras_gd.callbacks.probe.row import Row
+from keras_gd.callbacks.probe.step import optimizers_of
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 
@@ -147,10 +148,11 @@ class Rollback(Listener):
         self.say(message)
 
     def _variables(self) -> list[Any]:
-        """All but the rate, whose cuts must outlast a rollback."""
-        optimizer = self.session.model.optimizer
-        rate = internals.rate_variable(optimizer)
-        return [v for v in self.session.variables() + optimizer.variables if v is not rate]
+        """All but the rates, whose cuts must outlast a rollback."""
+        optimizers = optimizers_of(self.session.model)
+        rates = {id(internals.rate_variable(optimizer)) for optimizer in optimizers}
+        state = [v for optimizer in optimizers for v in optimizer.variables if id(v) not in rates]
+        return self.session.variables() + state
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._variables())

@@ -3,6 +3,7 @@
 import math
 
 import keras
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,3 +119,45 @@ def test_a_watch_sees_weights_that_the_last_update_spoilt():
     w.assign([math.nan])
     assert watch.done(1)
     assert watch.status == "diverged"
+
+
+@pytest.mark.parametrize(
+    ("losses", "status"),
+    [
+        ([4.9, 5.3, 4.2], "stalled"),
+        ([6.0, 5.0, 2.9], "stalled"),
+        ([4.9, 4.2, 4.2], "converged"),
+        ([16, 4, 1], "converged"),
+    ],
+)
+def test_a_few_batches_show_a_fall_only_beyond_their_noise(losses, status):
+    w = keras.Variable(0.0)
+    watch = stop.Watch(stop.absolute_w(1e-4, steps=3), [w])
+    for loss in losses:
+        w.assign_add(1e-7)
+        watch.done(loss)
+    assert watch.status == status
+
+
+def test_variables_that_the_loop_never_writes_are_no_success():
+    watch = stop.Watch(stop.absolute_w(1e-4, steps=3), [keras.Variable(0.0)])
+    assert [watch.done(loss) for loss in (16, 4, 1)] == [False, False, True]
+    assert watch.status == "stalled"
+    assert "never changed" in watch.message
+
+
+def test_gradients_in_the_structure_of_the_variables():
+    variables = {"a": keras.Variable([0.0]), "b": [keras.Variable([0.0, 0.0])]}
+    a, b = np.float32([3]), np.float32([0, 4])
+    for gradients in {"b": [b], "a": a}, [a, b]:
+        watch = stop.Watch(stop.gradient_norm(6), variables)
+        assert watch.done(1.0, gradients)
+        assert "= 5 <" in watch.message
+    for wrong in [a], [b, a]:
+        with pytest.raises(ValueError, match="`gradients` must be"):
+            stop.Watch(stop.gradient_norm(6), variables).done(1.0, wrong)
+
+
+def test_tensors_are_refused_as_variables():
+    with pytest.raises(TypeError, match="`variables` must be"):
+        stop.Watch(stop.absolute_f(1), [keras.ops.ones(2)])

@@ -45,6 +45,7 @@ class Session:
             )
         self.model, self.params = model, params
         self.fit_call = internals.running_fit()
+        internals.skip_idle_batch_ends()
         self.driver, self.rate, self.count = driver_for(model), Rate(model.optimizer), Count(model.optimizer)
         self.trend = LossTrend(params.get("steps"))
         self.listeners: list[Listener] = []
@@ -93,7 +94,8 @@ class Session:
         """Creates the variables that the first step would create."""
         batch = self.sample[0]
         if self.has_stock_step and not self.model.optimizer.built and batch is not None:
-            internals.build_from_batch(self.model, batch)
+            with backend.scope_of(self.model):
+                internals.build_from_batch(self.model, batch)
 
     def cut_rate(self, factor: float) -> None:
         self.driver.attach()
@@ -162,7 +164,7 @@ class Session:
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, and returns how many."""
-        is_sample = self._wants_sample()
+        is_sample = self._claim_sample()
         is_single = is_sample or self._has_stale_metrics
         batch = self.driver.next_batch() if is_single else None
         if is_sample:
@@ -188,7 +190,8 @@ class Session:
             self.deliver()
         return count
 
-    def _wants_sample(self) -> bool:
+    def _claim_sample(self) -> bool:
+        """Whether the next batch joins the sample."""
         if len(self.sample) < SAMPLE_BATCHES and len(self.sample) * self.count.batch_size < SAMPLE_SIZE:
             return True
         if is_middle := self._place_in_epoch >= self._middle:

@@ -59,24 +59,30 @@ def own_name(name: str, own: Collection[str]) -> None:
 
 def setting(name: str, value: Any, own: Mapping[str, Check]) -> Any:
     """A value for an optimizer's attribute."""
-    if name in own:
-        return own[name](name, value)
-    return _OPTIONS[name](name, value) if name in _OPTIONS and value is not None else value
+    check = own.get(name) or (None if value is None else _OPTIONS.get(name))
+    if check is None:
+        return value
+    if hasattr(value, "assign"):
+        requirement = "a number. Only `learning_rate` can follow a variable: pass `float(variable)`"
+        raise ValueError(arguments.complaint(name, requirement, value))
+    return check(name, value)
 
 
 def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> None:
     """A setting that has changed since `build` must do with the arrays that were made then."""
-    for target in targets[:1]:
-        for changed, is_lacking in [
-            (rule, len(rule.slots) != len(target.slots)),
-            ("`use_ema`", options.use_ema and target.average is None),
-            ("`gradient_accumulation_steps`", options.gradient_accumulation_steps and target.total is None),
-        ]:
-            if is_lacking:
-                raise ValueError(
-                    f"{changed} needs other state than this optimizer was built with. Undo the change, or "
-                    "make a new optimizer with that setting."
-                )
+    if not targets:
+        return
+    target = targets[0]  # All have the same kinds of array.
+    for changed, is_lacking in [
+        (rule, len(rule.slots) != len(target.slots)),
+        ("`use_ema`", options.use_ema and target.average is None),
+        ("`gradient_accumulation_steps`", options.gradient_accumulation_steps and target.total is None),
+    ]:
+        if is_lacking:
+            raise ValueError(
+                f"{changed} needs other state than this optimizer was built with. Undo the change, or "
+                "make a new optimizer with that setting."
+            )
 
 
 def options(given: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ class Checker:
         self._state = rule.start()
         self._record, self._state_before = Record(0), self._state
         self._weights = Snapshot(variables if "w" in rule.needs else [])
+        self.has_seen_no_move = "w" in rule.needs
 
     def check(
         self, iteration: int, f: float, gradient_norm: float, variables: Sequence[Variable]
@@ -28,6 +29,7 @@ class Checker:
             before, self._weights = self._weights, Snapshot(variables)
             if len(before.values) == len(variables):  # Not so if the model was built in between.
                 move_norm, weight_norm = self._weights.distance(before), before.norm()
+        self.has_seen_no_move &= move_norm == 0
         self._record = Record(iteration, f, self._record.f, move_norm, weight_norm, gradient_norm)
         self._state_before = self._state
         with np.errstate(all="ignore"):

@@ -53,13 +53,16 @@ class LossTrend:
     def fallen_from(self, share: float = REAL_FALL, head: list[float] | None = None) -> float | None:
         """The mean of the first 1, 2, 4, ... losses that shows such a fall: short ones see a quick fall, and
         long ones a small fall."""
-        recent = self.recent()
-        if len(recent) < 4 and (self.period or 0) > len(recent):
-            share = max(share, 0.5)  # Too few batches to tell their noise.
+        recent, least = self.recent(), 0.0
+        if len(recent) < min(4, self.period or 4):  # Too few batches to tell their noise.
+            last_change = abs(self.tail[-1] - self.tail[-2]) if self.count > 2 else math.nan
+            if self.period or not last_change <= 1e-3 * abs(self.tail[-1]):  # Or they may all be one batch.
+                share, least = max(share, 0.5), NOISE_MARGIN * last_change / math.sqrt(2)
         calm = self.before_spike(head or self.head)
         for length in (1 << power for power in range(len(calm).bit_length())):
             start = float(np.mean(calm[:length]))
-            if start - recent.mean() > share * abs(start) + NOISE_MARGIN * recent.std() / math.sqrt(length):
+            fall, noise = start - recent.mean(), recent.std() / math.sqrt(length)
+            if fall > share * abs(start) + NOISE_MARGIN * noise and not fall < least:
                 return start
         return None
 

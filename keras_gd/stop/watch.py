@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_gd.backends import backend
-from keras_gd.backends.base import entries
+from keras_gd.backends.base import Rows, entries
 from keras_gd.backends.snapshot import total_norm
 from keras_gd.status import Status
 from keras_gd.stop import verdict
@@ -37,9 +37,10 @@ class Watch:
 
     def __init__(self, rule: Rule, variables: Sequence[Variable] = ()) -> None:
         self._variables = keras.tree.flatten(variables)
+        self._is_nested = any(len(path) > 1 for path, _ in keras.tree.flatten_with_path(variables))
         if checked("rule", rule).needs - {"f"} and not self._variables:
             raise ValueError(arguments.complaint("variables", f"given for the rule {rule}", variables))
-        if any(isinstance(variable, np.ndarray | float | int) for variable in self._variables):
+        if not all(hasattr(variable, "assign") for variable in self._variables):
             raise TypeError(arguments.complaint("variables", "Keras's or TensorFlow's variables", variables))
         self._checker = Checker(rule, self._variables)
         self._trend = verdict.LossTrend()
@@ -63,6 +64,10 @@ class Watch:
         if reasons or not math.isfinite(f):
             ending = Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED
             self.status, self.message = verdict.judge(ending, join(reasons), self._trend, self._variables)
+        if self.status is Status.CONVERGED and self._checker.has_seen_no_move:
+            advice = "If the loop updates copies, as `stateless_apply` does, assign them before each `done`"
+            self.status = Status.STALLED
+            self.message = f"{join(reasons)}, but `variables` never changed. {advice}."
         return self.status is not None
 
     def _gradient_norm(self, gradients: Sequence[Any] | None) -> float:
@@ -72,9 +77,23 @@ class Watch:
             raise ValueError(
                 arguments.complaint("gradients", f"given for the rule {self._checker.rule}", None)
             )
-        pairs = zip(
-            gradients if isinstance(gradients, list | tuple) else [gradients], self._variables, strict=True
+        pairs = zip(self._listed(gradients), self._variables, strict=True)
+        return total_norm([entries(_checked_gradient(g, variable)) for g, variable in pairs if g is not None])
+
+    def _listed(self, gradients: Any) -> Sequence[Any]:
+        listed = gradients if isinstance(gradients, list | tuple) else [gradients]
+        if isinstance(gradients, dict) or self._is_nested:
+            listed = keras.tree.flatten(gradients)
+        if len(listed) != len(self._variables):
+            requirement = f"one for each of the {len(self._variables)} variables, in their structure"
+            raise ValueError(arguments.complaint("gradients", requirement, gradients))
+        return listed
+
+
+def _checked_gradient(given: Any, variable: Variable) -> Any:
+    gradient, shape = backend.gradient_for(given, variable), tuple(variable.shape)
+    if not isinstance(gradient, Rows) and math.prod(gradient.shape) != math.prod(shape):
+        raise ValueError(
+            arguments.complaint("gradients", f"each in its variable's shape, here {shape}", given)
         )
-        return total_norm(
-            [entries(backend.gradient_for(g, variable)) for g, variable in pairs if g is not None]
-        )
+    return gradient

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.src.backend import compute_output_spec
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.trainers.data_adapters import data_adapter_utils
+from keras.src.utils.python_utils import is_default
 
 from keras_gd.support.arrays import Array, Variable
 from keras_gd.support.names import variable_name
@@ -179,7 +181,17 @@ def direction(metric: keras.Metric | None) -> str | None:
 def build_from_batch(model: keras.Model, batch: Any) -> None:
     """Creates the variables of the model, its metrics and its optimizer. On TensorFlow, `fit` leaves
     that to the first step."""
-    model._symbolic_build(data_batch=batch)
+    try:
+        model._symbolic_build(data_batch=batch)
+    except RuntimeError:  # Keras's symbols cannot stand for all inputs, such as ragged ones.
+        if not all(layer.built for layer in layers_of(model)):
+            model(keras.utils.unpack_x_y_sample_weight(batch)[0])
+        model.optimizer.build(model.trainable_variables)
+
+
+def trace_call(model: keras.Model, inputs: Any) -> None:
+    """Runs the model's code on symbols, and changes no variable."""
+    compute_output_spec(model, inputs)
 
 
 def keep_variables_on_jax(model: keras.Model) -> None:
@@ -205,6 +217,16 @@ def running_fit() -> FitCall | None:
         return None
     batches = local["epoch_iterator"].data_adapter.num_batches
     return FitCall(local["validation_data"] is not None, local["callbacks"].callbacks, batches)
+
+
+def skip_idle_batch_ends() -> None:
+    """The running `fit` hands each step's logs to a thread, also if no callback takes them. On a small model
+    that costs as much as all that our callbacks do."""
+    callbacks: Any = (_locals_of("fit") or {}).get("callbacks")
+    if type(callbacks) is keras.callbacks.CallbackList:
+        hooks = (hook for one in callbacks.callbacks for hook in (one.on_batch_end, one.on_train_batch_end))
+        if all(map(is_default, hooks)):
+            callbacks.on_train_batch_end = lambda batch, logs=None: None
 
 
 def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[[Array], Array]) -> None:

@@ -61,3 +61,11 @@ def test_a_schedule_spans_epochs_that_take_a_part_of_the_data(per_execution, bat
     model = slope(GD(1), steps_per_execution=per_execution)
     fit_rows(model, [1.0] * batches, Schedule("linear"), steps_per_epoch=10, epochs=3)
     assert_allclose(weight(model), -np.sum(1 - np.arange(updates) / updates), rtol=1e-5)
+
+
+@pytest.mark.parametrize("hook", ["on_batch_end", "on_train_batch_end"])
+def test_other_callbacks_still_hear_each_batch(hook):
+    heard, other = [], keras.callbacks.Callback()
+    setattr(other, hook, lambda batch, logs: heard.append(logs["loss"]))
+    fit_rows(slope(GD(0), start=1.0), [2, 4], GradientNorms(), other)
+    assert heard == [2, 3]

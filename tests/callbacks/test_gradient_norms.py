@@ -9,7 +9,7 @@ from keras_gd.backends.base import LARGE
 from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
 from keras_gd.callbacks.gradient_summary import summarize
 from tests.events import read_scalars
-from tests.models import fit_ones, fit_rows, parabola, regression, slope, weight
+from tests.models import Weights, fit_ones, fit_rows, parabola, regression, slope, weight
 
 MODES = [{"run_eagerly": True}, {"jit_compile": False}]
 MODES += [] if keras.backend.backend() == "torch" else [{"jit_compile": True}]
@@ -174,7 +174,7 @@ def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
     norms = {"relu/w": [1, 0, 0, 0], "mix/key/w": [1e-5] * 4, "mix/attention_output/w": [1] * 4}
     norms["net/value/w"] = [1] * 4
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
-    rows = [line.split() for line in summarize(history, [], None).splitlines()[1:4]]
+    rows = [line.split() for line in summarize(history, list(norms), [], None, 1, False).splitlines()[1:4]]
     assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]
 
 
@@ -188,10 +188,11 @@ def test_a_large_variables_ratio_in_one_fit_after_another(mode):
 
 
 def test_the_summary_measures_layers_against_all_heads():
-    norms = {"trunk/w": [1e4], "price/w": [1e4], "kind/w": [1]}
+    norms = {"trunk/w": [1e4], "price/w": [1e4], "kind/w": [1], "size/w": [1]}
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
-    assert "exploding" in summarize(history, [], None)
-    assert summarize(history, [], None, heads=2).count(" ok") == 3
+    assert "exploding" in summarize(history, list(norms), [], None, 1, False)
+    for heads in 2, 3:  # Two of the three may be joined into one output.
+        assert summarize(history, list(norms), [], None, heads, False).count(" ok") == 4
 
 
 def test_the_summary_names_a_rate_that_is_far_too_small():
@@ -216,3 +217,40 @@ def test_a_wrapped_module_has_its_own_names():
     fit_ones(model, norms)
     assert {"gradient_norm/net/0/weight", "update_ratio/net/1/bias"} <= set(norms.history)
     assert "net/1" in norms.summary()
+
+
+def test_the_summary_follows_the_data_and_not_the_declarations():
+    class Declared(keras.Model):
+        def __init__(self):
+            super().__init__(name="net")
+            self.head = keras.layers.Dense(1, name="head")
+            self.body = [keras.layers.Dense(8, "sigmoid") for _ in range(10)]
+            self.first = keras.layers.Dense(8, name="first")
+
+        def call(self, x):
+            for layer in self.first, *self.body:
+                x = layer(x)
+            return self.head(x)
+
+    model, norms, x = Declared(), GradientNorms(), np.random.default_rng(0).normal(size=(32, 8))
+    model.compile(GD(1e-3), "mse")
+    model.fit(x, x[:, 0] + 3, callbacks=[norms], verbose=0)
+    rows = [line.split() for line in norms.summary().partition("\n\n")[0].splitlines()]
+    assert (rows[1][0], rows[1][-1], rows[-1][0], rows[-1][-1]) == (
+        "net/first",
+        "vanishing",
+        "net/head",
+        "ok",
+    )
+
+
+@pytest.mark.parametrize(("target", "word"), [(0.5, "dead"), (0.0, "ok")])
+def test_the_summary_tells_a_dead_output_from_a_perfect_fit(target, word):
+    """One step takes w from 1 to below 0, where the ReLU is off."""
+    model, norms = (
+        keras.Sequential([keras.Input((1,)), Weights([1.0]), keras.layers.ReLU()]),
+        GradientNorms(every=1),
+    )
+    model.compile(GD(5), "mse")
+    model.fit(np.ones((1, 1)), np.full((1, 1), target), epochs=5, callbacks=[norms], verbose=0)
+    assert norms.summary().splitlines()[1].split()[-1] == word

@@ -142,3 +142,9 @@ def test_a_variable_as_the_rate_is_followed_only_through_a_function():
     gd.apply([1.0], [w])
     assert w.numpy() == -2
     assert GD(GD(0.5).learning_rate).learning_rate.numpy() == 0.5
+
+
+@pytest.mark.parametrize("name", ["weight_decay", "beta"])
+def test_a_variable_that_would_not_be_followed(name):
+    with pytest.raises(ValueError, match=f"`{name}` must be a number"):
+        Momentum(**{name: keras.Variable(0.5)})

@@ -131,3 +131,39 @@ def test_a_dead_network_on_sparse_input_is_a_failure():
     model.compile(GD(0.25), "mse")
     model.fit(x, x.toarray()[:, 0] + 5, batch_size=64, epochs=99, callbacks=[done], verbose=0)
     assert done.status == "stalled"
+
+
+def test_rollback_restores_every_optimizer():
+    class Pair(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = (self.add_weight(shape=(), initializer="ones") for _ in range(2))
+            self.second = Momentum(0.1)
+
+        def train_step(self, data):
+            loss = self.a**2 + self.b**2
+            self.second.apply([2 * self.b + self.a], [self.b])
+            self.optimizer.apply([2 * self.a], [self.a])
+            return {"loss": loss}
+
+    model, guard = Pair(), Rollback(factor=1e-4)
+    model.compile(GD(1e3))
+    fit_ones(model, guard, batches=20)
+    assert guard.rollbacks == 1
+    assert int(model.second.iterations) == int(model.optimizer.iterations)
+
+
+def test_callbacks_that_copy_the_weights_take_ragged_input():
+    class Bag(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table = keras.layers.Embedding(3, 1, embeddings_initializer="ones")
+
+        def call(self, ids):
+            return tf.reduce_mean(self.table(ids.to_tensor()), 1)
+
+    model = Bag()
+    model.compile(GD(0.25), "mse")
+    data = tf.data.Dataset.from_tensors((tf.ragged.constant([[0, 0], [0]]), tf.zeros((2, 1))))
+    model.fit(data, epochs=2, callbacks=[Rollback(), StopWhen(stop.absolute_w(0))], shuffle=False, verbose=0)
+    assert_allclose(model.get_weights()[0].ravel(), [0.25, 1, 1])
