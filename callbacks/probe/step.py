@@ -108,7 +108,7 @@ class ProbedStep:
         )
         self._layout = [(section.optimizer, section.variables) for section in self._replica.sections]
         self._replica.loss = self._replica.sections = None
-        logs = {**logs, VECTOR: xp.stack([vector])}
+        logs = {**logs, VECTOR: vector if isinstance(vector, list) else xp.stack([vector])}
         return (logs, result[1]) if state else logs
 
     def decoder(self) -> Decoder:

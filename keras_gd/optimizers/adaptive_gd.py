@@ -14,11 +14,13 @@ from keras_gd.optimizers.rule import State, UpdateRule
 from keras_gd.support import arguments
 from keras_gd.support.arrays import Array, Arrays, Variable, real_dtype
 
+_BELOW_ONE = {"float32": 1 - 2.0**-24, "float64": 1 - 2.0**-53}
+
 
 def rounded(decay: float, dtype: str) -> float:
     """A decay as `dtype` holds it. An average and its bias correction must round alike: float32 holds
     1 − 0.999 only to 1e-5."""
-    return min(float(np.dtype(dtype).type(decay)), 1 - float(np.finfo(dtype).epsneg))
+    return min(float(np.dtype(dtype).type(decay)), _BELOW_ONE[dtype])
 
 
 def average(xp: Arrays, old: Array, new: Array, decay: float) -> Array:

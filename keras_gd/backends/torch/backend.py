@@ -1,6 +1,7 @@
 """The PyTorch backend."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -84,7 +85,9 @@ class TorchBackend(Backend):
         return self.read(cell).clone()
 
     def tensor(self, value: Any, dtype: str) -> Array:
-        # Keras would take a Python float through float32.
+        # Keras would take Python's floats through float32.
+        if isinstance(value, float) and not self.is_tracing():
+            value = torch.scalar_tensor(value, dtype=getattr(torch, self.widest))
         return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
 
     def scalar(self, value: Any, reduce: Callable[[Array], Array] | None = None) -> Array:
@@ -98,15 +101,15 @@ class TorchBackend(Backend):
         return super().scalar(value, reduce)
 
     def vector(self, scalars: Sequence[Array], *rest: Array) -> Array:
-        if all(type(x) is float for x in scalars) and all(x.is_cpu for x in rest):
-            head = torch.tensor(scalars, dtype=getattr(torch, self.widest))
-            return torch.cat([head, *rest]) if rest else head
+        """Python's list, as for `scalar`."""
+        if all(type(x) is float for x in scalars) and all(type(x) is list or x.is_cpu for x in rest):
+            return [*scalars, *itertools.chain.from_iterable(map(self.numbers, rest))]
         return super().vector(
             [self.tensor(x, self.widest) for x in scalars], *(self.tensor(x, self.widest) for x in rest)
         )
 
     def numbers(self, tensor: Array) -> list[float]:
-        return tensor.ravel().tolist()
+        return tensor if type(tensor) is list else tensor.ravel().tolist()
 
     def is_tracing(self) -> bool:
         return torch.compiler.is_compiling()
