@@ -92,6 +92,6 @@ class AutoGD(RuleOptimizer):
 
     @property
     def found_rate(self) -> float:
-        """The rate found so far, before the multiplier."""
+        """The rate found so far, before the multiplier. Loaded state shows once the optimizer is built."""
         distance = backend.read(self.shared[0]) if self.built else 0.0
         return max(float(distance), FIRST_DISTANCE)

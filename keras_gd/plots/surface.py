@@ -24,11 +24,12 @@ class Surface:
         try:  # NumPy values serve an f in either library, and are far faster than tensors.
             self.function = Function(f, x, args, on_numpy=True)
         except Exception:
-            self.function = self._on_tensors()
+            self.function = self._on_tensors
         output = self.function.output
         if isinstance(output, list | tuple | dict) or np.size(output) != 1:
             raise ValueError(f"f must return one number. It returned {output!r}: reduce that with a sum.")
 
+    @functools.cached_property
     def _on_tensors(self) -> Function:
         f, x, args = self._given
         try:
@@ -90,7 +91,7 @@ class Surface:
         return values.ravel()
 
     def _vectorized(self, points: np.ndarray) -> np.ndarray:
-        function = self._on_tensors()
+        function = self._on_tensors
 
         def at(row: tf.Tensor) -> list[tf.Tensor]:
             return [tf.vectorized_map(lambda x: function.recorded(x)[1], row, fallback_to_while_loop=False)]
@@ -115,7 +116,7 @@ class Surface:
                 tf.while_loop(lambda i, _: i < GRID * GRID, record, start, parallel_iterations=1)[1].stack()
             ]
 
-        function = self._on_tensors()
+        function = self._on_tensors
         inputs = points.astype(function.layout.dtype)
         traced = graphs.trace(functools.partial(each, function), [tf.TensorSpec(inputs.shape, inputs.dtype)])
         return traced(inputs)[0]

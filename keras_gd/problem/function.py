@@ -148,7 +148,7 @@ class Function:
         return vars(self.f).setdefault("keras_gd_traces", {}).setdefault(key, held)
 
     def concrete(self) -> Any:
-        """The trace that a frozen f has made for x. Once it is known, `at` takes that shorter way."""
+        """The trace that a frozen f makes for x."""
         if "concrete" not in self.kept:
             self.kept["concrete"] = self.at(self.inside, self.f.get_concrete_function)  # type: ignore[attr-defined]
         return self.kept["concrete"]
@@ -180,7 +180,8 @@ class Function:
         if not (self.on_numpy or self.variables):
             leaves = list(map(tf.constant, leaves))
         leaves = self._placed(leaves)
-        if f is None and not self.on_numpy and (concrete := self.kept.get("concrete")):
+        if f is None and not self.on_numpy and self.is_frozen:
+            concrete = self.concrete()  # A `tf.function`'s look at its arguments costs more than a small f.
             inputs = ([] if self.variables else leaves) + concrete.captured_inputs
             if len(inputs) == len(concrete.inputs):  # Otherwise `args` or f's defaults hold tensors.
                 return concrete.inference_fn.call_preflattened(inputs)

@@ -267,3 +267,15 @@ def test_forward_differences_do_not_creep_on_at_the_answer():
 def test_a_start_on_a_bound_where_f_or_its_slope_is_infinite(f):
     results = [minimize(f, -1, bounds=(0, None)), *minimize_many(f, [0, 3], bounds=(0, None)).results]
     assert all(result.success and result.x == pytest.approx(1, abs=1e-6) for result in results)
+
+
+@pytest.mark.parametrize("gradient", ["autodiff", "central"])
+def test_a_weight_that_passes_zero_along_an_exact_penalty(gradient):
+    covariance = np.cov(np.random.default_rng(1).normal(0, 0.02, (3, 18)))
+    m = tf if gradient == "autodiff" else np
+
+    def f(w):
+        return m.tensordot(w, m.tensordot(covariance, w, 1), 1) + 100 * abs(w[0] + w[1] + w[2] - 1)
+
+    result = minimize(f, np.full(3, 1 / 3), gradient=gradient)
+    assert result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=2e-3)

@@ -52,7 +52,7 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         look, probes, is_kink = _probed(scout, look, here, size)
     # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
-    searches = [along_creases]
+    searches = [along_creases, _along_creases_by_reach]
     if scout.size <= MOST_NUMBERS:
         # Long differences see past the jumps of a rough f, and short ones reach across no kink.
         searches += [functools.partial(_by_bfgs, ROUGH, STEPS)] * scout.has_only_values
@@ -61,6 +61,11 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         is_open = is_kink & (look.finding == Finding.NOTHING)
         look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look
+
+
+def _along_creases_by_reach(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
+    """In its own size, a coordinate that is passing through 0 would hardly move."""
+    return along_creases(scout, look, point, origin)
 
 
 def _units_by_values(scout: Scout, look: Look, point: Point, origin: Origin) -> tuple[Look, Array]:
