@@ -6,7 +6,6 @@ import os
 import keras
 
 from keras_gd.backends import backend
-from keras_gd.callbacks import call_order
 from keras_gd.callbacks.gradient_summary import summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
@@ -63,7 +62,6 @@ class GradientNorms(Listener):
         batch = session.sample[0]
         targets = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
         self._heads = len(keras.tree.flatten(targets)) or 1
-        self._inputs = call_order.symbols_for(batch[0] if isinstance(batch, tuple | list) else batch)
 
     @property
     def _wants_next(self) -> bool:
@@ -116,6 +114,9 @@ class GradientNorms(Listener):
             better = backend.names(self.session.model)
             self._names |= dict(zip(variables, distinct_names(variables.values(), better), strict=True))
             self._untrained = distinct_names(self.session.model.non_trainable_weights, better)
+            self._order = _merged(
+                list(self._names.values()), [self._names[id(n.variable)] for n in row.norms]
+            )
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
@@ -130,10 +131,15 @@ class GradientNorms(Listener):
         """A table by layer of the last `fit`, which names unhealthy gradients and what to try."""
         if not self.history:
             raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
-        variables = call_order.variables_in_order(self.model, self._inputs)
-        places = {self._names.get(id(variable)): place for place, variable in enumerate(variables)}
-        names = sorted(self._names.values(), key=lambda name: places.get(name, -1))
-        return summarize(self.history, names, self._untrained, self._lost_at, self._heads, self._is_fitted)
+        return summarize(
+            self.history, self._order, self._untrained, self._lost_at, self._heads, self._is_fitted
+        )
+
+
+def _merged(declared: list[str], used: list[str]) -> list[str]:
+    """The used names in their own order. The others keep their declared places."""
+    known, following = set(used), iter(used)
+    return [next(following) if name in known else name for name in declared]
 
 
 def _ratio(norms: Norms) -> float:

@@ -1,9 +1,13 @@
 """Cuts the learning rate by a rule."""
 
+import math
+
 from keras_gd.callbacks.probe.rate import checked_factor
 from keras_gd.callbacks.stopping.rule_callback import RuleCallback
+from keras_gd.optimizers.auto_gd import FIRST_DISTANCE, AutoGD
 from keras_gd.stop.checker import join
-from keras_gd.stop.rules import Rule, checked
+from keras_gd.stop.rules import Rule, checked, is_budget
+from keras_gd.support import keras_internals as internals
 
 
 class ReduceWhen(RuleCallback):
@@ -38,8 +42,27 @@ class ReduceWhen(RuleCallback):
     def begin(self) -> None:
         self.session.rate.may_cut = True
 
+    def restart(self) -> None:
+        super().restart()
+        self._first_found_rate = self._found_rate()
+
     def check(self, f: float) -> None:
-        if reasons := self.reasons(f):
+        if not (reasons := self.reasons(f)):
+            return
+        if is_budget(reasons) or not self._is_finding_its_rate():
             self.session.cut_rate(self.factor)
             self.say(f"rate times {self.factor:g} after {self.session.count.made} updates. {join(reasons)}.")
-            self.restart()
+        self.restart()
+
+    def _is_finding_its_rate(self) -> bool:
+        """`AutoGD`'s first steps are tiny, and cuts would keep them so."""
+        rate = self._found_rate()
+        return rate <= 2 * FIRST_DISTANCE or rate > 2 * self._first_found_rate
+
+    def _found_rate(self) -> float:
+        """NaN for an optimizer that finds none."""
+        optimizer = internals.inner(self.session.model.optimizer)
+        if not isinstance(optimizer, AutoGD):
+            return math.nan
+        self.session.driver.attach()
+        return optimizer.found_rate

@@ -39,7 +39,7 @@ class Row(NamedTuple):
     skipped: bool  # For an overflow under loss scaling.
     updates: int  # That this step made: 0 if it was skipped or only accumulated.
     rate: float
-    norms: list[Norms]  # Empty unless a listener asked.
+    norms: list[Norms]  # Empty unless a listener asked. With moves, from the model's input to its output.
 
     @property
     def has_moves(self) -> bool:

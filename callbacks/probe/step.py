@@ -10,6 +10,7 @@ import keras
 
 from keras_gd.backends import backend
 from keras_gd.backends.base import entries
+from keras_gd.callbacks.probe.call_order import CallOrder
 from keras_gd.callbacks.probe.row import Applied, Detail, Norms
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Variable
@@ -80,7 +81,8 @@ class ProbedStep:
         self._steering: Array = None
         self._layout: Layout = []
         method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
-        self.patches: list[Patch] = [
+        self._order = CallOrder(model) if detail is Detail.MOVES else None
+        self._patches: list[Patch] = [
             *((o, method, functools.partial(tap, o, getattr(o, method))) for o in optimizers_of(model)),
             *(
                 (m, "update_state", functools.partial(self._track, m.update_state))
@@ -90,7 +92,11 @@ class ProbedStep:
         if steered:
             owner = internals.inner(model.optimizer)
             steer = functools.partial(self._steer, getattr(owner, internals.RATE_METHOD))
-            self.patches.append((owner, internals.RATE_METHOD, steer))
+            self._patches.append((owner, internals.RATE_METHOD, steer))
+
+    @property
+    def patches(self) -> list[Patch]:
+        return self._patches + self._order.taps if self._order else self._patches
 
     @backend.as_written
     def train_step(self, *arguments: Any) -> Any:
@@ -171,6 +177,8 @@ class ProbedStep:
         counter = backend.cell(internals.calls(optimizer))
         count, rate = backend.copy(counter), backend.scalar(optimizer.learning_rate) + 0
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
+        if order := self._order:
+            pairs = [pairs[i] for _, i in sorted((order.place(v), i) for i, (_, v) in enumerate(pairs))]
         variables, parts = [variable for _, variable in pairs], []
         cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]
         before = list(map(self.copier, cells))

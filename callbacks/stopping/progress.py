@@ -21,7 +21,8 @@ class _Start(NamedTuple):
 
 
 _starts: "weakref.WeakKeyDictionary[keras.Model, dict[int, _Start]]" = weakref.WeakKeyDictionary()
-_trained: "weakref.WeakSet[keras.Model]" = weakref.WeakSet()  # Their loss was seen to fall.
+# The last fall that was seen: from which loss, and to which.
+_falls: "weakref.WeakKeyDictionary[keras.Model, tuple[float, float]]" = weakref.WeakKeyDictionary()
 
 
 class Progress:
@@ -40,22 +41,28 @@ class Progress:
         return self._start.losses
 
     def close(self) -> None:
-        if self._session.trend.count and self._session.trend.fell():
-            _trained.add(self._session.model)
+        trend = self._session.trend
+        if trend.count and (start := trend.fallen_from()) is not None:
+            _falls[self._session.model] = start, trend.level
 
     def fell_unseen(self) -> bool:
         """Whether the loss must have fallen before `first_losses`."""
         session = self._session
-        was_seen = session.model in _trained
+        was_seen = session.model in _falls
         has_trained = session.count.last_rate * session.count.updates >= LEAST_TRAINING
         skill = self.skill() if was_seen or has_trained else None
-        if was_seen and (skill or 0) > CHANCE:
+        if was_seen and (self._is_where_it_fell() if skill is None else skill > CHANCE):
             return True
         if not has_trained:
             return False
         if self._start.is_fresh:
             return skill is not None and skill > UNMISTAKABLE
         return skill is None or skill > CHANCE
+
+    def _is_where_it_fell(self) -> bool:
+        """The weights may have been reset since, or the loss changed."""
+        (start, end), trend = _falls[self._session.model], self._session.trend
+        return bool(trend.count) and abs(trend.level - end) < (start - end) / 2
 
     def is_on_plateau(self) -> bool:
         """Whether training has not taken off yet."""

@@ -33,6 +33,7 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
             leaks.require_none(
                 problem.function, functools.partial(tapes.curvature, problem.function, problem.start), order=2
             )
+            leaks.require_none_unfelt(problem.function, lambda: matrices.first_slopes(problem))
     if math.isnan(value):
         raise ValueError(
             "The Hessian is not finite at `x`. Look for a root, a power, a norm, a logarithm or a division "

@@ -15,22 +15,25 @@ from keras_gd.support.arrays import Array
 SINGULAR = "as for a norm or a complex `abs` at 0, or a determinant with equal singular values"
 
 
-def require_none(
-    function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1, matrix: Array = None
-) -> None:
-    """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two.
+def require_none(function: Function, derivative: Callable[[np.ndarray], Array], order: int = 1) -> None:
+    """Holds autodiff's first or second `derivative(v)` along v against values of f: mostly one or two."""
+    if order == 2 or not _is_sealed(function):
+        _require_match(function, derivative, _way(function), function.eps ** (1 / (2 * order)), order)
 
-    If all the derivatives are known as a `matrix`, its columns of zeros get a test of their own. The slope
-    along a large coordinate would hide them.
-    """
-    # Python inside its graph is the only way for a `tf.function` to leave TensorFlow.
-    if order == 1 and function.is_frozen and not graphs.described(function.concrete()).calls_python:
-        return
-    x, step = function.start, function.eps ** (1 / (2 * order))
-    _require_match(function, derivative, np.where(x == 0, 1, x) * pattern(len(x)), step, order)
-    if matrix is not None and (is_unfelt := ~np.atleast_2d(matrix).any(0)).any():
-        way = is_unfelt * np.maximum(abs(x), 1) * pattern(len(x))
-        _require_match(function, derivative, way, step**0.5, order)
+
+def require_none_unfelt(function: Function, slopes: Callable[[], np.ndarray]) -> None:
+    """A test of their own for the coordinates without any slope, which a large coordinate's would hide."""
+    if not _is_sealed(function) and (is_unfelt := ~np.atleast_2d(slopes()).any(0)).any():
+        _require_match(function, lambda _: 0.0, is_unfelt * _way(function), function.eps**0.25, 1)
+
+
+def _is_sealed(function: Function) -> bool:
+    """Python inside its graph is the only way for a `tf.function` to leave TensorFlow."""
+    return function.is_frozen and not graphs.described(function.concrete()).calls_python
+
+
+def _way(function: Function) -> np.ndarray:
+    return np.where(function.start == 0, 1, function.start) * pattern(len(function.start))
 
 
 def _require_match(
@@ -67,7 +70,7 @@ def _other_estimate(
     def change(step: float) -> np.ndarray:
         try:
             return flat_numbers(function.at((x + step * way).astype(x.dtype))) - center
-        except (ValueError, ArithmeticError, tf.errors.OpError):  # x is at the edge of f's domain.
+        except Exception:  # x is at the edge of f's domain.
             return center * np.nan
 
     def estimate(step: float) -> np.ndarray:

@@ -30,8 +30,14 @@ def hessian(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, args:
         _check_size("Hessian", problem.layout.size, problem.start, alternative)
         matrix = hessian_at(problem, problem.start)
         if problem.method == "autodiff":
-            leaks.require_none(problem.function, lambda v: v @ matrix @ v, 2, matrix)
+            leaks.require_none(problem.function, lambda v: v @ matrix @ v, order=2)
+            if not matrix.diagonal().all():
+                leaks.require_none_unfelt(problem.function, lambda: first_slopes(problem))
         return where_defined(problem.first_value, matrix)
+
+
+def first_slopes(problem: Problem) -> np.ndarray:
+    return np.asarray(problem.differentiated(tf.constant(problem.start))[1])
 
 
 def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
@@ -79,7 +85,8 @@ def jacobian(f: Callable[..., Any], x: Any, method: str = "autodiff", *, args: A
         if method != "autodiff":
             return _by_differences(function, outputs, method == "central")
         matrix = _by_autodiff(function, len(outputs))
-        leaks.require_none(function, lambda v: matrix @ v, matrix=matrix)
+        leaks.require_none(function, lambda v: matrix @ v)
+        leaks.require_none_unfelt(function, lambda: matrix)
         return where_defined(outputs[:, None], matrix)
 
 

@@ -57,7 +57,8 @@ def _flat_gradient(problem: Problem) -> np.ndarray:
     if problem.method != "autodiff":
         return problem.evaluate(problem.start)[1]
     g = np.asarray(problem.function.first_gradient())  # One call does not repay a trace.
-    leaks.require_none(problem.function, lambda v: g @ v, matrix=g)
+    leaks.require_none(problem.function, lambda v: g @ v)
+    leaks.require_none_unfelt(problem.function, lambda: g)
     return where_defined(problem.first_value, g)
 
 

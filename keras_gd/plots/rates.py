@@ -14,13 +14,13 @@ from keras_gd.calculus.setting import Method
 from keras_gd.optimizers import GD
 from keras_gd.plots import curves, style
 from keras_gd.problem import Problem
-from keras_gd.solver import Result, Trace, minimize, solve
+from keras_gd.solver import Result, minimize, solve
 from keras_gd.status import Status
 from keras_gd.support import arguments
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
 DYING = 0.5  # Swings die down if the second half's are below this share of the first half's.
-TAIL = 6  # The last points, which show where a run is heading.
+TAIL = 6  # If so many last values rise, a longer run shows where they lead.
 CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.
 
 
@@ -60,7 +60,7 @@ def learning_rates(
     ['ε = 0.001: too small', 'ε = 0.3: right', 'ε = 1.1: diverging']
     """
     style.check_axes(ax)
-    budget = stop.max_iterations(arguments.count("iterations", iterations))
+    iterations = arguments.count("iterations", iterations)
     optimizer = solve.chosen(
         GD() if optimizer is None else optimizer() if isinstance(optimizer, type) else optimizer
     )
@@ -72,16 +72,21 @@ def learning_rates(
     if not np.isfinite(problem.first_value):
         raise ValueError(f"f is {problem.first_value} at the start. Choose an `x0` where it is finite.")
 
-    def solved(optimizer: Any) -> Result:
+    def solved(optimizer: Any, iterations: int = iterations) -> Result:
         with problem.function.restoring(), contextlib.ExitStack() as stack:
             stack.callback(problem.side_effects())
+            budget = stop.max_iterations(iterations)
             return minimize(f, x0, optimizer, args=args, gradient=gradient, stop=budget, trace=True)
 
     @functools.cache
     def curve(rate: float) -> Curve:
-        result = solved(type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate}))
-        trace = style.trace_of(result)
-        return Curve(trace.fun, result.status == Status.DIVERGED or _swings_up(trace))
+        own = type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate})
+        result = solved(own)
+        values = style.trace_of(result).fun
+        is_rising = len(values) > TAIL and all(np.diff(values[-TAIL:]) > 0)
+        return Curve(
+            values, _has_blown_up(result) or (is_rising and _has_blown_up(solved(own, 10 * iterations)))
+        )
 
     rates = _default_rates(problem, optimizer, curve) if rates is None else _checked(rates)
     runs = [curve(rate) for rate in rates]
@@ -95,16 +100,11 @@ def learning_rates(
     return ax
 
 
-def _swings_up(trace: Trace) -> bool:
-    """f ends above its start in swings that do not die down; or it rises as each step turns round, which
-    may be long before it passes its start."""
-    values, half = trace.fun, len(trace) // 2
-    if not values[-1] <= values[0]:
-        return not values[half:].max() < DYING * values[:half].max() + (1 - DYING) * values[0]
-    points = np.hstack([x[-TAIL:].reshape(len(x[-TAIL:]), -1) for x in keras.tree.flatten(trace.x)])
-    moves = np.diff(points, axis=0)
-    turns_round = np.sum(moves[1:] * moves[:-1].conj(), 1).real < 0
-    return len(points) == TAIL and bool(turns_round.all() and (np.diff(values[-TAIL:]) > 0).all())
+def _has_blown_up(result: Result) -> bool:
+    """Or f ends above its start, in swings that do not die down."""
+    values = style.trace_of(result).fun
+    early, late = (part.max(initial=values[0]) - values[0] for part in np.array_split(values, 2))
+    return result.status == Status.DIVERGED or not (values[-1] <= values[0] or late < DYING * early)
 
 
 def _checked(rates: Any) -> list[float]:

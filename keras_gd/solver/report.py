@@ -16,7 +16,7 @@ _BEST = "x is the best point seen."
 _EDGE = (
     "f falls towards an edge where it jumps up, or where it or its gradient stops being finite. Give that "
     "edge as `bounds`, or as a penalty that grows smoothly, or try another start. If f runs a solver, "
-    "tighten its tolerance."
+    "tighten its tolerance; if a logarithm's argument underflows, use a form such as `tf.reduce_logsumexp`."
 )
 _FLAT = (
     "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "
@@ -26,7 +26,18 @@ _NOISE = (
     "f differs from call to call, so no minimum can be confirmed. Fix its random numbers or turn dropout "
     "off; or use `AdaptiveGD` with a decaying rate and `stop.max_iterations`."
 )
-_FIXED_OBJECTIONS = {Finding.EDGE: _EDGE, Finding.FLAT: _FLAT, Finding.NOISE: _NOISE}
+_JUMP = (
+    "f jumps between neighbouring points there, as beside a pole or where large terms cancel. Give `bounds`, "
+    "above all for a number of x that has run off."
+)
+_POLE = "f still falls as a number of x shrinks to 0, perhaps into a pole. Keep it away from 0 with `bounds`."
+_FIXED_OBJECTIONS = {
+    Finding.EDGE: _EDGE,
+    Finding.FLAT: _FLAT,
+    Finding.NOISE: _NOISE,
+    Finding.JUMP: _JUMP,
+    Finding.POLE: _POLE,
+}
 _WRONG_FUNCTION = (
     "`gradient` does not match the values of f. Unless it is meant to be noisy, test it with "
     "`calculus.check_gradient`."
@@ -115,9 +126,10 @@ def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
 
 
 def _overshoots(loop: Loop, outcome: Outcome) -> bool:
-    """Whether the gradient turns round in one more step."""
-    run = outcome.course.run
-    return bool(np.dot(run.point.g, loop.tick(run).point.g) < 0)
+    """Whether the run has left its best point again, or the gradient turns round in one more step."""
+    run, answer = outcome.course.run, outcome.answer
+    has_left = run.point.f - answer.f > clear_gain(ONE, loop.space, answer, outcome.course.origin)
+    return bool(has_left or np.dot(run.point.g, loop.tick(run).point.g) < 0)
 
 
 def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) -> str:

@@ -1,6 +1,6 @@
 """Keeps Ctrl-C from cutting a change of weights in half."""
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal`'s enums cost a fifth of a small update.
+import _signal as signal  # `signal`'s enums cost a fifth of a small update.
 import contextlib
 import threading
 from collections.abc import Iterator

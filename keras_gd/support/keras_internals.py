@@ -1,5 +1,6 @@
 """Every use of Keras's private names, so that a Keras release can break this file at most."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
@@ -137,6 +138,7 @@ def fresh_copy(
 
 
 EAGER_SETTING = "_run_eagerly"
+ENTRY_METHOD = "_check_super_called"  # Each call of a layer begins with it. It only checks the constructor.
 RATE_METHOD = "_get_current_learning_rate"  # Every optimizer reads its rate through this method.
 
 
@@ -181,17 +183,21 @@ def direction(metric: keras.Metric | None) -> str | None:
 def build_from_batch(model: keras.Model, batch: Any) -> None:
     """Creates the variables of the model, its metrics and its optimizer. On TensorFlow, `fit` leaves
     that to the first step."""
+    x = keras.utils.unpack_x_y_sample_weight(batch)[0]
+    if model._call_has_training_arg and not _is_built(model):
+        with contextlib.suppress(Exception):  # Keras would miss the layers that only training uses.
+            symbols = keras.tree.map_structure(lambda part: keras.KerasTensor(part.shape, part.dtype), x)
+            compute_output_spec(model, symbols, training=True)
     try:
         model._symbolic_build(data_batch=batch)
     except RuntimeError:  # Keras's symbols cannot stand for all inputs, such as ragged ones.
-        if not all(layer.built for layer in layers_of(model)):
-            model(keras.utils.unpack_x_y_sample_weight(batch)[0])
+        if not _is_built(model):
+            model(x)
         model.optimizer.build(model.trainable_variables)
 
 
-def trace_call(model: keras.Model, inputs: Any) -> None:
-    """Runs the model's code on symbols, and changes no variable."""
-    compute_output_spec(model, inputs)
+def _is_built(model: keras.Model) -> bool:
+    return all(layer.built for layer in layers_of(model))
 
 
 def keep_variables_on_jax(model: keras.Model) -> None:

@@ -66,7 +66,7 @@ def test_a_point_where_tensorflows_second_derivative_fails(call, f, x, wrap):
         call(wrap(f), x)
 
 
-@pytest.mark.parametrize("call", CALLS[:3])
+@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("x", [np.float32([10, 1]), [1000, 1], [1, 1e-5]], ids=str)
 def test_a_larger_coordinate_does_not_hide_it(call, x):
     with pytest.raises(ValueError, match="outside TensorFlow"):
@@ -77,3 +77,13 @@ def test_no_derivative_where_f_has_no_value():
     assert np.isnan(calculus.gradient(tf.math.log, -1))
     assert np.isnan(calculus.hessian(tf.math.log, -1)).all()
     assert_allclose(calculus.jacobian(tf.math.log, [-1, 2]), [[np.nan, np.nan], [0, 0.5]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_coordinate_without_slope_may_be_near_a_kink_or_an_edge(dtype):
+    def f(x):
+        assert x[1] < 1
+        return (x[0] - 1) ** 2 + 100 * max(0, x[2] - 1) ** 2
+
+    x = np.array([3, 0.99999, 0.9999], dtype)
+    assert_allclose(calculus.gradient(f, x), [4, 0, 0])

@@ -235,6 +235,7 @@ def test_the_summary_follows_the_data_and_not_the_declarations():
     model, norms, x = Declared(), GradientNorms(), np.random.default_rng(0).normal(size=(32, 8))
     model.compile(GD(1e-3), "mse")
     model.fit(x, x[:, 0] + 3, callbacks=[norms], verbose=0)
+    model.head.trainable = False  # The summary is of the `fit` as it was.
     rows = [line.split() for line in norms.summary().partition("\n\n")[0].splitlines()]
     assert (rows[1][0], rows[1][-1], rows[-1][0], rows[-1][-1]) == (
         "net/first",

@@ -10,9 +10,9 @@ from keras.optimizers import SGD, LossScaleOptimizer
 from keras.optimizers.schedules import CosineDecay, ExponentialDecay
 from numpy.testing import assert_allclose
 
-from keras_gd import GD, NamedSchedule, stop
+from keras_gd import GD, AutoGD, NamedSchedule, stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule
-from tests.models import fit_ones, fit_rows, slope, weight
+from tests.models import fit_ones, fit_rows, parabola, slope, weight
 
 FORMULAS = {
     "cosine": lambda p: (1 + math.cos(math.pi * p)) / 2,
@@ -148,3 +148,9 @@ def test_a_new_optimizer_late_in_a_named_schedule_is_pointed_out():
 def test_a_rate_callback_that_a_function_overrides_is_named():
     with pytest.warns(UserWarning, match="`ReduceLROnPlateau` has no effect"):
         fit_ones(slope(GD()), Schedule(lambda t: 0.1), keras.callbacks.ReduceLROnPlateau("loss"))
+
+
+def test_no_cuts_while_auto_gd_finds_its_rate():
+    model = parabola(AutoGD(), start=10.0)
+    fit_ones(model, ReduceWhen(stop.no_improvement(1e-3, steps=3)), epochs=40)
+    assert abs(weight(model)) < 9

@@ -254,3 +254,25 @@ def test_callbacks_can_be_pickled_after_a_fit(tmp_path):
         callback.set_model(None)  # Its layer is not registered.
     done, *_, norms = pickle.loads(pickle.dumps(callbacks))
     assert (done.status, norms.history["step"]) == ("exhausted", [1])
+
+
+def test_a_fall_without_targets_is_remembered_across_compile():
+    class Bowl(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.w = self.add_weight(shape=(), initializer="ones")
+
+        def call(self, x):
+            self.add_loss(self.w**2 + 1)
+            return x
+
+    model, done = Bowl(), StopWhen(stop.absolute_f(1e-4))
+
+    def status(rate):
+        model.compile(GD(rate))
+        model.fit(np.ones((2, 1)), epochs=50, callbacks=[done], verbose=0)
+        return done.status
+
+    assert (status(0.25), status(0.01)) == ("converged", "converged")
+    model.w.assign(1)
+    assert status(1e-7) == "stalled"

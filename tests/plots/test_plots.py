@@ -8,7 +8,7 @@ import tensorflow as tf
 from matplotlib import pyplot
 from matplotlib.quiver import Quiver
 
-from keras_gd import GD, Momentum, minimize, plots, stop
+from keras_gd import GD, AdaptiveGD, Momentum, minimize, plots, stop
 from keras_gd.plots import surface
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -213,6 +213,8 @@ def test_a_rate_is_judged_by_where_its_run_is_heading():
         "diverging"
     )  # Above 2/λ.
     assert labels(plots.learning_rates(steep, [0.1, 0.1], [0.01, 10], "adam"))[1].endswith("too large")
+    cycling = AdaptiveGD(beta=0, rho=0.9)  # f rises at the end, into a small cycle.
+    assert labels(plots.learning_rates(steep, [1, 3], [0.1], cycling, iterations=100))[0].endswith("right")
 
 
 def test_diverging_runs_leave_a_models_statistics_sound():

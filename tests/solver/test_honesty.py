@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, LineSearchGD, Momentum, Subgradient, minimize, stop
+from keras_gd import GD, AutoGD, LineSearchGD, Momentum, Subgradient, minimize, stop
 from tests.solver.problems import START, rosenbrock
 
 METHODS = [None, LineSearchGD(), Subgradient()]
@@ -206,3 +206,57 @@ def test_a_printed_result_has_each_measure_beside_its_threshold():
     text = str(minimize(lambda x: x**2, 1, GD(0.25), stop=rule))
     assert "|change in w| = 0.25 < 0.3" in text and "|gradient| = 0.5 is not < 1e-09" in text
     assert "look ahead: gain in f = 0.0625 > 6.25e-06" in text
+
+
+@pytest.mark.parametrize("optimizer", [None, Subgradient()])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("f", "x0"),
+    [
+        (lambda x: tf.math.log(abs(x * x - 2)), 1),
+        (lambda x: -1 / x**2, 1),
+        (lambda x: tf.math.log(x * x), 1),
+        (lambda x: tf.math.log(x[1] ** 2) + (x[0] - 2) ** 2 / x[1] ** 2, [1, 1]),
+    ],
+    ids=["between two floats", "the gradient overflows", "the argument underflows", "a variance collapses"],
+)
+def test_a_pole_is_no_success(f, x0, dtype, optimizer):
+    result = minimize(f, np.array(x0, dtype), optimizer)
+    assert not result.success
+    assert "pole" in result.message
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("root", [0, 2])
+def test_a_cusp_is_no_pole(root, dtype):
+    assert minimize(lambda x: abs(x**3 - root) ** 0.5, np.array(1, dtype)).success
+
+
+@pytest.mark.parametrize("optimizer", [None, Subgradient()])
+def test_a_logarithm_that_underflows_at_a_trial_is_no_pole(optimizer):
+    """f is log(2·cosh(s)) − s/2 for s = 1e5·x. The last term is 0, but −∞ from s = 745 on."""
+
+    def f(x):
+        return tf.reduce_logsumexp([1e5 * x, -1e5 * x]) - 5e4 * x + (tf.math.log(tf.exp(-1e5 * x)) + 1e5 * x)
+
+    result = minimize(f, 0, optimizer)
+    assert result.success
+    assert_allclose(1e5 * result.x, np.arctanh(0.5), rtol=1e-3)
+
+
+def test_a_dip_of_rounding_errors_is_no_success():
+    def f(x):
+        return (tf.math.lgamma(tf.exp(x) + 3) - tf.math.lgamma(tf.exp(x))) - 3 * x + 1e-3 * (x - 38) ** 2
+
+    assert not any(minimize(f, x0).success for x0 in np.linspace(37, 39, 7))
+
+
+def test_auto_gd_that_has_left_its_best_point_is_told_to_slow_down():
+    start = np.random.default_rng(0).normal(size=(5, 3))
+    first, second = np.triu_indices(5, 1)
+
+    def energy(x):
+        inverse = tf.reduce_sum((tf.gather(x, first) - tf.gather(x, second)) ** 2, 1) ** -3
+        return 4 * tf.reduce_sum(inverse**2 - inverse)
+
+    assert "larger `learning_rate`" not in minimize(energy, start, AutoGD(10)).message

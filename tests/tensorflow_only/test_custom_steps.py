@@ -167,3 +167,18 @@ def test_callbacks_that_copy_the_weights_take_ragged_input():
     data = tf.data.Dataset.from_tensors((tf.ragged.constant([[0, 0], [0]]), tf.zeros((2, 1))))
     model.fit(data, epochs=2, callbacks=[Rollback(), StopWhen(stop.absolute_w(0))], shuffle=False, verbose=0)
     assert_allclose(model.get_weights()[0].ravel(), [0.25, 1, 1])
+
+
+def test_a_layer_that_only_training_uses():
+    class Helped(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.main, self.helper = keras.layers.Dense(1), keras.layers.Dense(1)
+
+        def call(self, x, training=False):
+            return self.main(x) + self.helper(x) if training else self.main(x)
+
+    model = Helped()
+    model.compile(GD(), "mse")
+    fit_ones(model, Rollback())
+    assert len(model.trainable_weights) == 4

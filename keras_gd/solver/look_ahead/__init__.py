@@ -37,6 +37,8 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         searches.over_a_step: True,
         faults.edge: True,
         faults.wall: True,
+        faults.jump: True,
+        faults.pole_at_zero: True,
     }
     point, value = Point(*(xp.cast(part, "float64") for part in point)), problem.value
     if traced is None:

@@ -1,5 +1,7 @@
 """What keeps a search from finding a lower point though there is one."""
 
+import functools
+
 import numpy as np
 
 from keras_gd.solver.look_ahead.scout import CLEAR_GAIN, Finding, Look, Scout, clear_gain
@@ -68,3 +70,44 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
     step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)
     return xp.when(xp.largest(way) > clear_gain(xp, space, point, origin), test, look, point, origin, step)
+
+
+def jump(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A search can stop beside a pole, or where large terms cancel, in a dip of their rounding errors."""
+    xp, space = scout.xp, scout.space
+
+    def rise(look: Look, point: Point, multiple: float) -> tuple[Look, Array]:
+        x = point.x * (1 + multiple * space.eps * scout.pattern)
+        if scout.has_only_values:
+            return look, scout.value(x) - point.f
+        look, probe = scout.probe(look, x)
+        return look, probe.f - point.f
+
+    def test(multiple: float, look: Look, point: Point, origin: Origin) -> Look:
+        def test_further(look: Look, point: Point, near: Array) -> Look:
+            look, far = rise(look, point, 10 * multiple)  # Even beside a root's cusp, f rises on.
+            return scout.found(look, far < 2.5 * abs(near), Finding.JUMP)
+
+        look, near = rise(look, point, multiple)
+        is_large = abs(near) > 1e-3 * (abs(point.f) + abs(origin.f - point.f))
+        return xp.when(is_large, test_further, look, point, near)
+
+    look = test(30, look, point, origin)
+    is_steep = xp.largest(space.free_gradient(xp, point) * point.x) > clear_gain(xp, space, point, origin)
+    for multiple in -50, 70, -110:  # Two points may happen to round alike.
+        look = xp.when(is_steep, functools.partial(test, multiple), look, point, origin)
+    return look
+
+
+def pole_at_zero(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A number that has all but vanished, such as a variance, makes no clear move however much f gains."""
+    xp, eps = scout.xp, scout.space.eps
+    is_vanishing = (abs(point.x) < eps**0.75 * sizes(xp, point.x, origin)) & (point.g * point.x > 0)
+    least = CLEAR_GAIN * abs(origin.f - point.f) + 100 * eps * abs(point.f)
+
+    def test(look: Look, point: Point, step: Array, least: Array) -> Look:
+        look, probe = scout.probe(look, point.x - step)
+        return scout.found(look, xp.no(point.f - probe.f <= least), Finding.POLE)
+
+    step = xp.where(is_vanishing, point.x / 2, 0.0)
+    return xp.when(xp.dot(point.g, step) > least, test, look, point, step, least)

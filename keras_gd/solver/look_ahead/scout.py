@@ -29,6 +29,8 @@ class Finding(enum.IntEnum):
     EDGE = enum.auto()
     WRONG_GRADIENT = enum.auto()
     NOISE = enum.auto()
+    JUMP = enum.auto()
+    POLE = enum.auto()
     FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
@@ -74,7 +76,8 @@ class Scout:
         return look._replace(finding=self.xp.where(condition, int(finding), look.finding))
 
     def probe(self, look: Look, x: Array) -> tuple[Look, Point]:
-        probe = self._loop.point(self.space.nearest(self.xp, x))
+        x, f, g = self._loop.point(self.space.nearest(self.xp, x))
+        probe = Point(x, self.xp.where(f == -np.inf, np.nan, f), g)  # Most likely a logarithm's underflow.
         return look._replace(evaluations=look.evaluations + 1), probe
 
     def value(self, x: Array) -> float:

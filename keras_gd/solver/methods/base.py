@@ -1,6 +1,7 @@
 """What a method is: it proposes a step, and judges what came of it."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -56,6 +57,15 @@ class Space(NamedTuple):
             if self.box is None
             else xp.where((new.x == old.x) & self.blocks(new.x, -new.g), 0.0, change)
         )
+
+    def is_pole(self, xp: Vectors, point: Point, trial: Point) -> Array:
+        """Whether f is −∞ right beside the point. Further off, that is mostly a logarithm's underflow."""
+
+        def is_beside(_: Array, x: Array, other: Array) -> Array:
+            return xp.largest(other - x) <= self.eps**0.5 * xp.largest(x)
+
+        is_bottomless = trial.f == -math.inf
+        return xp.when(is_bottomless, is_beside, is_bottomless, point.x, trial.x)
 
 
 class Decision(NamedTuple):

@@ -50,7 +50,7 @@ def judge(
     # A trial above an earlier one has crossed the nearest valley.
     falls = falls & is_finite & (slope < 0) & (trial.f <= search.short_f + noise)
     is_late = search.trials >= TRIALS_FOR_CURVATURE
-    accepted = (falls & ((free_slope >= CURVATURE * slope) | is_late)) | (trial.f == -math.inf)
+    accepted = (falls & ((free_slope >= CURVATURE * slope) | is_late)) | space.is_pole(xp, point, trial)
 
     is_open = search.long == math.inf
     is_short = falls | ((slope == 0) & is_open)  # A step may be too short to change x at all.

@@ -65,7 +65,8 @@ class Subgradient(Method):
         memory = xp.when(is_out_of_reach, functools.partial(_lowered, xp, space), memory)
         least_gap = space.eps * abs(best.f) + space.eps**1.5 * (memory.first_f - best.f)
         stuck = (memory.gap <= least_gap) | (xp.largest(memory.next_x - best.x) == 0) & is_out_of_reach
-        return Decision(is_finite | (trial.f < -space.huge), stuck, memory)
+        has_run_away = (xp.isfinite(trial.f) & (trial.f < -space.huge)) | space.is_pole(xp, point, trial)
+        return Decision(is_finite | has_run_away, stuck, memory)
 
 
 def _aimed(xp: Vectors, space: Space, memory: Memory, point: Point, direction: Array) -> Memory:
