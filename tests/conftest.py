@@ -15,8 +15,9 @@ hypothesis.settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores Ctrl-C.
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
-# These folders need TensorFlow as Keras's backend. All other tests run on every backend.
+# These folders need one backend. All other tests run on every backend.
 collect_ignore = [] if ON_TENSORFLOW else ["tensorflow_only", "solver", "calculus", "plots"]
+collect_ignore += [] if keras.backend.backend() == "torch" else ["torch_only"]
 
 if ON_TENSORFLOW:
     import tensorflow as tf

@@ -66,11 +66,7 @@ class RuleOptimizer(PatientOptimizer):
     def rule(self) -> UpdateRule:
         raise NotImplementedError
 
-    @property
-    def learning_rate(self) -> Array:
-        return super().learning_rate
-
-    @learning_rate.setter
+    @internals.OpenOptimizer.learning_rate.setter
     def learning_rate(self, value: Rate) -> None:
         is_symbol = keras.ops.is_tensor(value) and backend.is_tracing()
         value = value if is_symbol or callable(value) else np.asarray(checks.rate(value), backend.widest)
@@ -171,14 +167,16 @@ class RuleOptimizer(PatientOptimizer):
         """For the settings of now: a user may change any of them between two calls."""
         workings, rule, options = self._workings, self.rule, self.options
         pairs = zip(workings.targets, internals.built_for(self), strict=True)
-        constraints = {target: own for target, v in pairs if (own := v.constraint) is not None and target}
+        constraints = {target: v.constraint for target, v in pairs if v.constraint is not None and target}
         last = workings.update
         if last and (last.rule, last.options, last.constraints) == (rule, options, constraints):
             return last
         targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
         checks.has_state(targets, rule, options)
-        workings.update = Update(rule, options, targets, constraints, calls, workings.shared)
-        return workings.update
+        update = Update(rule, options, targets, constraints, calls, workings.shared)
+        if not backend.is_tracing():  # `torch.compile` would see the change, and compile again.
+            workings.update = update
+        return update
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate

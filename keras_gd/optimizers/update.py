@@ -59,8 +59,9 @@ class Update:
         )
         return [self.calls, *self.shared, *own]
 
-    def __post_init__(self) -> None:
-        self._eager_runner = functools.lru_cache(maxsize=16)(self._new_eager_runner)
+    @functools.cached_property
+    def _eager_runner(self) -> Callable[[tuple[Target, ...]], Callable[..., None]]:
+        return functools.lru_cache(maxsize=16)(self._new_eager_runner)
 
     def runner(self, targets: tuple[Target, ...]) -> Callable[..., None]:
         """`run` for these targets, in the form that is cheapest now. Constraints are users' code, which may
@@ -125,16 +126,8 @@ class Update:
     def _update(self, steps: list[Step], rate: Array, t: Array) -> None:
         steps = self._clipped(steps)
         shared = tuple(map(backend.read, self.shared))
-
-        @functools.cache
-        def scalars(dtype: str) -> Scalars:
-            own_rate, own_t, *own_shared = (xp.cast(x, real_dtype(dtype)) for x in (rate, t, *shared))
-            coefficients = self.rule.coefficients(xp, own_rate, own_t, tuple(own_shared))
-            decay = self.options.weight_decay
-            return Scalars(
-                coefficients, decay * self.rule.step_size(own_rate, coefficients) if decay else None
-            )
-
+        dtypes = [step.target.working_dtype for step in steps] + [backend.widest] * bool(shared)
+        scalars = {dtype: self._scalars(dtype, rate, t, *shared) for dtype in dict.fromkeys(dtypes)}
         sums = self._move(steps, scalars)
         if shared:
             totals = tuple(
@@ -142,10 +135,15 @@ class Update:
             )
             one.write(
                 tuple(self.shared),
-                self.rule.advance(xp, shared, totals, scalars(backend.widest).coefficients),
+                self.rule.advance(xp, shared, totals, scalars[backend.widest].coefficients),
             )
         if self.options.use_ema:
             self._average(t)
+
+    def _scalars(self, dtype: str, *numbers: Array) -> Scalars:
+        rate, t, *shared = (xp.cast(x, real_dtype(dtype)) for x in numbers)
+        coefficients, decay = self.rule.coefficients(xp, rate, t, tuple(shared)), self.options.weight_decay
+        return Scalars(coefficients, decay * self.rule.step_size(rate, coefficients) if decay else None)
 
     def _clipped(self, steps: list[Step]) -> list[Step]:
         options = self.options
@@ -160,14 +158,14 @@ class Update:
             factors = xp.unstack(limit / xp.maximum(norms, limit))
         return [_mapped(s, functools.partial(xp.scale, f)) for s, f in zip(steps, factors, strict=True)]
 
-    def _move(self, steps: list[Step], scalars: Callable[[str], Scalars]) -> list[State]:
+    def _move(self, steps: list[Step], scalars: dict[str, Scalars]) -> list[State]:
         """Moves each variable by the cheapest way that is exact for it, and returns the rule's sums."""
         rule, lazy, sums = self.rule, self.options.lazy, []
         alike: dict[tuple[str, bool], list[Step]] = {}
         moves: list[Callable[[], State | None]] = []
 
         def scalars_of(target: Target) -> Scalars:
-            own = scalars(target.working_dtype)
+            own = scalars[target.working_dtype]
             return own if target.decays else Scalars(own.coefficients, None)
 
         for target, g, mask in steps:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import torch
 
 from keras_gd.backends.base import LARGE, Backend, Cell, Copier
 from keras_gd.backends.kernels import Kernel
-from keras_gd.backends.torch import fused, packing
+from keras_gd.backends.torch import fused, interrupts, packing
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
 
@@ -85,10 +84,7 @@ class TorchBackend(Backend):
         return self.read(cell).clone()
 
     def tensor(self, value: Any, dtype: str) -> Array:
-        # Keras would take Python's floats through float32.
-        if isinstance(value, float) and not self.is_tracing():
-            value = torch.scalar_tensor(value, dtype=getattr(torch, self.widest))
-        return super().tensor(np.asarray(value) if isinstance(value, float | list) else value, dtype).detach()
+        return super().tensor(value, dtype).detach()
 
     def scalar(self, value: Any, reduce: Callable[[Array], Array] | None = None) -> Array:
         """Python's float, where that costs no wait: an operation on a tensor is far slower."""
@@ -168,5 +164,5 @@ class TorchBackend(Backend):
         fused.run(kernel, weights, slots, gradients)
 
     def atomically(self, update: Callable[..., None], *arguments: Any) -> None:
-        with torch.no_grad():
-            super().atomically(update, *arguments)
+        with torch.no_grad(), interrupts.held():
+            update(*arguments)
