@@ -62,6 +62,13 @@ def xla():
     side_by_side("`fit` under XLA", functools.partial(by_fit, jit_compile=True))
 
 
+def compiled():
+    import torch
+
+    with torch._inductor.config.patch(force_disable_caches=True):  # They outlast the process.
+        side_by_side("`fit` under `torch.compile`", functools.partial(by_fit, jit_compile=True), CHOSEN[:1])
+
+
 def tape():
     side_by_side("Eager tape", by_tape)
 
@@ -77,3 +84,4 @@ def lazy():
 
 
 PARTS = [noise, fit, train_on_batch] + [xla, tape, function, lazy] * (BACKEND == "tensorflow")
+PARTS += [compiled] * (BACKEND == "torch")
