@@ -79,6 +79,8 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
     run, ending = outcome.course.run, Ending(int(outcome.course.ending))
     if ending >= Ending.ROSE:
         return Status.DIVERGED, _divergence(problem, loop, outcome, ending)
+    if outcome.look.finding == Finding.BRINK:
+        return Status.DIVERGED, _divergence(problem, loop, outcome, Ending.FELL)
     if ending in (Ending.INTERRUPTED, Ending.CALLBACK):
         who = "Ctrl-C" if ending is Ending.INTERRUPTED else "`callback`"
         return Status.INTERRUPTED, f"{who} ended the run after {int(run.record.iteration)} updates. {_BEST}"

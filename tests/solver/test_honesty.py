@@ -244,6 +244,29 @@ def test_a_logarithm_that_underflows_at_a_trial_is_no_pole(optimizer):
     assert_allclose(1e5 * result.x, np.arctanh(0.5), rtol=1e-3)
 
 
+@pytest.mark.parametrize("x0", [0.3, 1.7])
+@pytest.mark.parametrize(
+    ("f", "options"),
+    [
+        (lambda x: tf.math.log(1 - tf.sigmoid(x)), {}),
+        (lambda x: tf.math.log(1 - tf.math.erf(x)), {"optimizer": Subgradient()}),
+        (lambda x: np.log(np.exp(-x * x)), {"gradient": "central"}),
+    ],
+)
+def test_a_logarithm_that_falls_until_it_underflows(f, options, x0):
+    assert minimize(f, x0, **options).status == "diverged"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_start_at_a_minimum_where_terms_cancel(dtype):
+    q = np.array([0.1, 0.2, 0.3, 0.4], dtype)
+
+    def divergence(z):
+        return tf.reduce_sum(q * (np.log(q) - z + tf.math.log(tf.reduce_sum(tf.exp(z)))))
+
+    assert minimize(divergence, minimize(divergence, 0 * q).x).success
+
+
 def test_a_dip_of_rounding_errors_is_no_success():
     def f(x):
         return (tf.math.lgamma(tf.exp(x) + 3) - tf.math.lgamma(tf.exp(x))) - 3 * x + 1e-3 * (x - 38) ** 2

@@ -35,6 +35,7 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,
+        faults.brink: True,
         faults.edge: True,
         faults.wall: True,
         faults.jump: True,

@@ -36,6 +36,26 @@ def wrong_gradient(scout: Scout, look: Look, point: Point, origin: Origin) -> Lo
     return test(look, is_unfelt * step)[0] if is_unfelt.any() and not is_unfelt.all() else look
 
 
+def brink(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A logarithm falls in ever wider steps before it underflows, and a search stops on the last."""
+    xp, least = scout.xp, clear_gain(scout.xp, scout.space, point, origin)
+
+    def stride(state: tuple[Look, Array], x: Array, ceiling: Array) -> tuple[Look, Array]:
+        look, probe = scout.probe(state[0], x, bottom=-np.inf)
+        return scout.found(look, probe.f == -np.inf, Finding.BRINK), xp.isfinite(probe.f) & (
+            probe.f <= ceiling
+        )
+
+    slopes = abs(point.x) * scout.space.free_gradient(xp, point)
+    level = (point.g == 0) * (abs(point.x) != origin.size) * scout.pattern
+    for way in xp.where(xp.largest(slopes) > least, -slopes / xp.largest(slopes), 0.0), level, -level:
+        step = way * abs(point.x)
+        goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
+        for share in 0.001, 0.004, 0.016, 0.064, 0.256:
+            look, goes_on = xp.when(goes_on, stride, (look, goes_on), point.x + share * step, point.f + least)
+    return look
+
+
 def edge(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Where f or its gradient ends in NaN, each step downhill fails, though f may fall along the edge."""
     xp, space = scout.xp, scout.space
@@ -86,7 +106,9 @@ def jump(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     def test(multiple: float, look: Look, point: Point, origin: Origin) -> Look:
         def test_further(look: Look, point: Point, near: Array) -> Look:
             look, far = rise(look, point, 10 * multiple)  # Even beside a root's cusp, f rises on.
-            return scout.found(look, far < 2.5 * abs(near), Finding.JUMP)
+            # Where f is about 0 and the start was good, only a step away shows on what scale f matters.
+            look, away = rise(look, point, 0.1 / space.eps)
+            return scout.found(look, (far < 2.5 * abs(near)) & xp.no(abs(near) < 1e-3 * away), Finding.JUMP)
 
         look, near = rise(look, point, multiple)
         is_large = abs(near) > 1e-3 * (abs(point.f) + abs(origin.f - point.f))

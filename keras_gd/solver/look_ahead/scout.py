@@ -31,6 +31,7 @@ class Finding(enum.IntEnum):
     NOISE = enum.auto()
     JUMP = enum.auto()
     POLE = enum.auto()
+    BRINK = enum.auto()  # f goes on to −∞ without rising.
     FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
@@ -75,9 +76,10 @@ class Scout:
     def found(self, look: Look, condition: Array, finding: Finding) -> Look:
         return look._replace(finding=self.xp.where(condition, int(finding), look.finding))
 
-    def probe(self, look: Look, x: Array) -> tuple[Look, Point]:
+    def probe(self, look: Look, x: Array, bottom: float = np.nan) -> tuple[Look, Point]:
+        """`bottom` stands for −∞, which is most likely a logarithm's underflow."""
         x, f, g = self._loop.point(self.space.nearest(self.xp, x))
-        probe = Point(x, self.xp.where(f == -np.inf, np.nan, f), g)  # Most likely a logarithm's underflow.
+        probe = Point(x, self.xp.where(f == -np.inf, bottom, f), g)
         return look._replace(evaluations=look.evaluations + 1), probe
 
     def value(self, x: Array) -> float:
