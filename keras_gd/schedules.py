@@ -72,7 +72,7 @@ class NamedSchedule(schedules.LearningRateSchedule):
         """By the functions of `xp`: `keras.ops` or NumPy."""
         t = xp.minimum(step, self.updates - 1.0)
         ramp = xp.minimum((t + 1) / max(1, self.warmup), 1.0)
-        share = SHAPES[self.name](xp, xp.maximum(t - self.warmup, 0.0), max(1, self.updates - self.warmup))
+        share = SHAPES[self.name](xp, xp.maximum(t - self.warmup, 0), max(1, self.updates - self.warmup))
         return self.peak * ramp * share
 
     def get_config(self) -> dict[str, Any]:

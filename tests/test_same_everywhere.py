@@ -48,8 +48,8 @@ MODES = {
     "replicas, float16": {"scope": two_replicas, "policy": "mixed_float16"},
 } | ({"xla": {"jit_compile": True}} if BACKEND == "tensorflow" else {})
 GPU_MODES = [
-    pytest.param(MODES[name] | {"scope": on_gpu}, id=f"gpu, {name}", marks=pytest.mark.gpu)
-    for name in MODES
+    pytest.param(mode | {"scope": on_gpu}, id=f"gpu, {name}", marks=pytest.mark.gpu)
+    for name, mode in (MODES | ({"compiled": {"jit_compile": True}} if BACKEND == "torch" else {})).items()
     if "replicas" not in name
 ]
 

@@ -1,31 +1,56 @@
 """The order in which data passes a model's variables. A subclass may declare its layers in any other."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from keras_gd.support import keras_internals as internals
-from keras_gd.support.arrays import Variable
+from keras_gd.support.arrays import Array, Variable
 
 
 class CallOrder:
     """Learns it from the first call of the model that has the `taps` in place."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._called: list[keras.Layer] = []
+        self._events: list[
+            int
+        ] = []  # The ids of the layers that were called and the variables that were read.
         self._places: dict[int, int] = {}
-        # `torch.compile` would compile the step again once the taps are gone.
-        is_closed = keras.backend.backend() == "torch" and model.jit_compile
+        self._layers = internals.layers_of(model)
         self.taps: list[tuple[Any, str, Any]] = [
-            (layer, internals.ENTRY_METHOD, functools.partial(self._called.append, layer))
-            for layer in ([] if is_closed else internals.layers_of(model))
+            (layer, internals.ENTRY_METHOD, functools.partial(self._events.append, id(layer)))
+            for layer in self._layers
+        ]
+        self.taps += [
+            (
+                v,
+                internals.READ_METHOD,
+                functools.partial(self._read, id(v), getattr(v, internals.READ_METHOD)),
+            )
+            for layer in self._layers
+            for v in internals.variables_beside_sublayers(layer)
         ]
 
+    def _read(self, key: int, read: Callable[[Array], Array], value: Array) -> Array:
+        self._events.append(key)
+        return read(value)
+
+    def learn(self) -> None:
+        """After each step. It leaves the taps as they were, or `torch.compile` would compile again."""
+        events = self._events
+        if events and not self._places:
+            last = {key: place for place, key in enumerate(events)}
+            for layer in sorted(
+                (one for one in self._layers if id(one) in last), key=lambda one: last[id(one)]
+            ):
+                entry = last[id(layer)]
+                for variable in layer.trainable_variables:
+                    is_read = last.get(id(variable), -1) > entry
+                    self._places[id(variable)] = events.index(id(variable), entry) if is_read else entry
+        events.clear()
+
     def place(self, variable: Variable) -> int:
-        """By its last use. A layer's own variables come before those of the layers within it."""
-        if self.taps:
-            last_calls = list(dict.fromkeys(reversed(self._called)))[::-1]
-            self._places = {id(v): n for n, layer in enumerate(last_calls) for v in layer.trainable_variables}
-            self.taps, self._called = [], []
+        """Where its layer was last called; beside sublayers, where that call first read it."""
         return self._places.get(id(variable), -1)

@@ -38,7 +38,7 @@ Steps = dict[Detail, Traced]
 
 
 class Driver:
-    """The driver for PyTorch, whose `train_function` takes a list of batches."""
+    """What the backends share, and defaults for a `train_function` that takes a list of batches."""
 
     is_chief = True
 
@@ -77,6 +77,10 @@ class Driver:
         """A batch as plain tensors, or None if part of it is on other machines."""
         return batch
 
+    def total(self, variable: keras.Variable) -> float:
+        """A metric's variable, summed over all replicas."""
+        return float(variable.numpy())
+
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         traced = self._traced(detail, steering is not None)
         self.logs = dict(self._run(traced, batch if steering is None else (batch, self._tensor(steering))))
@@ -108,8 +112,7 @@ class Driver:
         return plan
 
     def _tensor(self, steering: np.ndarray) -> Array:
-        # A compiler would take Python's numbers for constants.
-        return backend.tensor(steering, backend.widest) if self.model.jit_compile else steering.tolist()
+        raise NotImplementedError
 
     def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
         return traced([batch])
@@ -147,4 +150,6 @@ def driver_for(model: keras.Model) -> Driver:
         from keras_gd.callbacks.probe.jax_driver import JaxDriver
 
         return JaxDriver(model)
-    return Driver(model)
+    from keras_gd.callbacks.probe.torch_driver import TorchDriver
+
+    return TorchDriver(model)

@@ -82,7 +82,8 @@ class ProbedStep:
         self._layout: Layout = []
         method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
         self._order = CallOrder(model) if detail is Detail.MOVES else None
-        self._patches: list[Patch] = [
+        self.patches: list[Patch] = [
+            *(self._order.taps if self._order else []),
             *((o, method, functools.partial(tap, o, getattr(o, method))) for o in optimizers_of(model)),
             *(
                 (m, "update_state", functools.partial(self._track, m.update_state))
@@ -92,11 +93,7 @@ class ProbedStep:
         if steered:
             owner = internals.inner(model.optimizer)
             steer = functools.partial(self._steer, getattr(owner, internals.RATE_METHOD))
-            self._patches.append((owner, internals.RATE_METHOD, steer))
-
-    @property
-    def patches(self) -> list[Patch]:
-        return self._patches + self._order.taps if self._order else self._patches
+            self.patches.append((owner, internals.RATE_METHOD, steer))
 
     @backend.as_written
     def train_step(self, *arguments: Any) -> Any:
@@ -119,7 +116,9 @@ class ProbedStep:
 
     def decoder(self) -> Decoder:
         """For the vectors of the step as it last ran or was traced."""
-        return functools.partial(_decode, self._detail, self._layout)
+        if self._order:
+            self._order.learn()
+        return functools.partial(_decode, self._detail, self._layout, self._order)
 
     def _track(self, update_state: Callable[..., None], values: Array, sample_weight: Array = None) -> None:
         self._replica.loss = values, 1 if sample_weight is None else sample_weight
@@ -177,8 +176,6 @@ class ProbedStep:
         counter = backend.cell(internals.calls(optimizer))
         count, rate = backend.copy(counter), backend.scalar(optimizer.learning_rate) + 0
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
-        if order := self._order:
-            pairs = [pairs[i] for _, i in sorted((order.place(v), i) for i, (_, v) in enumerate(pairs))]
         variables, parts = [variable for _, variable in pairs], []
         cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]
         before = list(map(self.copier, cells))
@@ -194,15 +191,16 @@ class ProbedStep:
         return finish
 
 
-def _decode(detail: Detail, layout: Layout, numbers: Iterator[float]) -> Decoded:
+def _decode(detail: Detail, layout: Layout, order: CallOrder | None, numbers: Iterator[float]) -> Decoded:
     """Takes one step's vector off `numbers`."""
     total, samples, applied = next(numbers), next(numbers), []
     for optimizer, variables in layout:
         calls, rate = round(next(numbers)), next(numbers)
         columns = [[next(numbers) for _ in variables] for _ in range((0, 1, 3)[detail])]
-        applied.append(
-            Applied(optimizer, calls, rate, list(map(Norms, variables, *columns)) if columns else [])
-        )
+        norms = list(map(Norms, variables, *columns)) if columns else []
+        if order:
+            norms.sort(key=lambda one: order.place(one.variable))
+        applied.append(Applied(optimizer, calls, rate, norms))
     return total / samples if samples else None, samples, applied
 
 

@@ -87,11 +87,12 @@ class Monitor:
         self._carried, self._totals = self._gathered(), (0.0, 0.0)
 
     def _gathered(self) -> tuple[float, float]:
-        self._session.driver.attach()
+        driver = self._session.driver
+        driver.attach()
         metric = internals.metric_named(self._session.model, self.name)
         if not isinstance(metric, keras.metrics.Mean):
             return 0.0, 0.0
-        before, self._totals = self._totals, (float(metric.total.numpy()), float(metric.count.numpy()))
+        before, self._totals = self._totals, (driver.total(metric.total), driver.total(metric.count))
         return self._carried[0] + self._totals[0] - before[0], self._carried[1] + self._totals[1] - before[1]
 
     def _find(self, names: Collection[str]) -> str:

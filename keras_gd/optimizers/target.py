@@ -50,13 +50,17 @@ def new_values(
     """The next values of a target's `cells`, and the rule's sums. They change only where `mask` is true."""
     stored, dtype = xp.dtype(values[0]), xp.dtype(g)
     w, state = xp.cast(values[0], dtype), values[1 : 1 + len(rule.slots)]
+
+    def as_stored(x: Array) -> Array:
+        return x if stored == dtype else xp.rounded(x, stored)
+
     if stored != dtype:
         # A remainder that would change the rounding belongs to a weight that was since overwritten.
-        w = xp.where(xp.cast(w + values[-1], stored) == values[0], w + values[-1], w)
+        w = xp.where(as_stored(w + values[-1]) == values[0], w + values[-1], w)
     move, new_state = rule.step(xp, g, state, scalars.coefficients)
     old, w = w, w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
     if constraint is not None:
-        proposed = xp.cast(w, stored)
+        proposed = as_stored(w)
         allowed = backend.tensor(constraint(proposed), stored)
         if tuple(allowed.shape) != tuple(proposed.shape):
             raise ValueError(
@@ -64,7 +68,7 @@ def new_values(
             )
         free, w = w, xp.where(allowed == proposed, w, xp.cast(allowed, dtype))
         new_state = rule.constrained(xp, new_state, _taken_off(free - old, w - free, mask))
-    new = (xp.cast(w, stored), *new_state)
+    new = (as_stored(w), *new_state)
     if stored != dtype:
         new += (w - xp.cast(new[0], dtype),)
     if mask is not None:

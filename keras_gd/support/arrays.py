@@ -35,6 +35,10 @@ class Arrays:
     def cast(self, x: Array, dtype: str) -> Array:
         return self.library.asarray(x, dtype=dtype)
 
+    def rounded(self, x: Array, dtype: str) -> Array:
+        """A cast to half precision that surely rounds. On a GPU, XLA skips a cast there and straight back."""
+        return self.where(x == 0, 0.0, self.cast(x, dtype))
+
     def dtype(self, x: Array) -> str:
         return self.library.result_type(x).type.__name__  # `name` takes ten times as long.
 

@@ -139,12 +139,18 @@ def fresh_copy(
 
 EAGER_SETTING = "_run_eagerly"
 ENTRY_METHOD = "_check_super_called"  # Each call of a layer begins with it. It only checks the constructor.
+READ_METHOD = "_maybe_autocast"  # Each read of a variable passes its value through it.
 RATE_METHOD = "_get_current_learning_rate"  # Every optimizer reads its rate through this method.
 
 
 def layers_of(model: keras.Model) -> list[keras.Layer]:
     """The model and its layers at any depth."""
     return model._flatten_layers()
+
+
+def variables_beside_sublayers(layer: keras.Layer) -> list[Variable]:
+    """Its own trainable ones, if it also has layers within it."""
+    return list(layer._trainable_variables) if layer._layers else []
 
 
 def recurrent_states(model: keras.Model) -> list[Variable]:

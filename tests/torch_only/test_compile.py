@@ -1,5 +1,6 @@
-"""`jit_compile=True`. PyTorch's own compiler needs one for C++, so these run its graphs as they are."""
+"""`jit_compile=True`. PyTorch's own compiler is slow, so most of these run its graphs as they are."""
 
+import shutil
 import signal
 
 import keras
@@ -10,7 +11,8 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AdaptiveGD, AutoGD, Momentum
 from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
-from tests.models import iterations, regression
+from keras_gd.schedules import NamedSchedule
+from tests.models import fit_ones, iterations, regression
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +24,7 @@ def without_earlier_graphs():
     ("make", "callbacks", "count"),
     [
         (lambda: Momentum(0.1, weight_decay=0.1, global_clipnorm=1, use_ema=True), list, 1),
-        (lambda: GD(keras.optimizers.schedules.CosineDecay(0.1, 9), clipnorm=1), list, 1),
+        (lambda: GD(NamedSchedule("cosine", 0.1, 9), clipnorm=1), list, 1),
         (AutoGD, list, 1),
         (AdaptiveGD, lambda: [StopWhen(), Schedule("cosine"), GradientNorms(every=3)], 2),
     ],
@@ -36,6 +38,16 @@ def test_a_step_is_one_graph_and_equals_the_eager_one(make, callbacks, count):
         weights.append(np.concatenate([w.ravel() for w in model.get_weights()]))
     assert len(graphs) == count  # With `GradientNorms`, one that measures and one that does not.
     assert_allclose(*weights, atol=1e-6)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="PyTorch's compiler needs one for C++")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_moves_too_small_for_half_precision_add_up(dtype):
+    layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", dtype=dtype)
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(GD(2**-13), "mae", jit_compile=True)
+    fit_ones(model, batches=2**7)
+    assert layer.kernel.value.item() == 1 - 2**-6
 
 
 class Interrupting(torch.fx.Interpreter):

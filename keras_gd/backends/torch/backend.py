@@ -33,6 +33,10 @@ class TorchArrays(Arrays):
     def cast(self, x: Array, dtype: str) -> Array:
         return x.to(getattr(torch, dtype))
 
+    def rounded(self, x: Array, dtype: str) -> Array:
+        """`torch.compile` holds half precision in float32, until its bits are asked for."""
+        return (self.cast(x, dtype).view(torch.int16) + 0).view(getattr(torch, dtype))
+
     def dtype(self, x: Array) -> str:
         return str(x.dtype).removeprefix("torch.")
 
