@@ -34,8 +34,9 @@ class TorchArrays(Arrays):
         return x.to(getattr(torch, dtype))
 
     def rounded(self, x: Array, dtype: str) -> Array:
-        """`torch.compile` holds half precision in float32, until its bits are asked for."""
-        return (self.cast(x, dtype).view(torch.int16) + 0).view(getattr(torch, dtype))
+        """`torch.compile` holds half precision in float32, unless an operation needs its bits."""
+        bits = self.cast(x, dtype).view(torch.int16)
+        return torch.where(x == 0, 0, bits).view(getattr(torch, dtype))
 
     def dtype(self, x: Array) -> str:
         return str(x.dtype).removeprefix("torch.")
