@@ -3,7 +3,7 @@
 import enum
 
 
-class Status(str, enum.Enum):
+class Status(enum.StrEnum):
     """How a run ended. Only `CONVERGED` is a success.
 
     >>> Status.CONVERGED == "converged"
@@ -15,6 +15,3 @@ class Status(str, enum.Enum):
     DIVERGED = "diverged"
     EXHAUSTED = "exhausted"
     INTERRUPTED = "interrupted"
-
-    def __str__(self) -> str:
-        return self.value

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from keras_gd.callbacks.probe.listener import Listener
 
 
-def until_due(listeners: Sequence["Listener"], count: Count) -> float:
+def until_due(listeners: Sequence[Listener], count: Count) -> float:
     """The updates from the last one heard to the next that a listener must hear at once."""
     return min([listener.due() for listener in listeners], default=math.inf) - count.made
 
 
-def details_ahead(listeners: Sequence["Listener"], count: Count, most: int) -> list[Detail]:
+def details_ahead(listeners: Sequence[Listener], count: Count, most: int) -> list[Detail]:
     due, before, details = math.inf, count.expected(0), []
     if most > 1:
         due = until_due([one for one in listeners if count.may_skip or not one.can_wait], count)

@@ -1,7 +1,7 @@
 """A few batches of a `fit`, as a test of the model's current weights."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,8 +10,6 @@ from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.session import Session
 from keras_gd.support import keras_internals as internals
-
-Finding = TypeVar("Finding")
 
 
 def first_loss(session: Session) -> float | None:
@@ -59,7 +57,7 @@ def ignores_input(session: Session) -> bool:
     return bool(_tried(session, _ignores_input, session.sample))
 
 
-def _tried(
+def _tried[Finding](
     session: Session, test: Callable[[keras.Model, list[Any]], Finding], batches: list[Any]
 ) -> Finding | None:
     """Leaves the model as it was. None if its loss cannot be computed outside its `train_step`."""

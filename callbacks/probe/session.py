@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 MOST_UNHEARD = 32  # Steps whose rows may wait on the device.
 SAMPLE_BATCHES, SAMPLE_SIZE = 8, 256
 
-_sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
+_sessions: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
 
 
 class Session:
@@ -60,7 +60,7 @@ class Session:
         self._unheard: list[Output] = []
 
     @classmethod
-    def join(cls, listener: "Listener") -> "Session":
+    def join(cls, listener: Listener) -> Session:
         """Keras gives all callbacks of one `fit` the same `params` object."""
         session = _sessions.get(id(listener.params))
         if session is None or listener in session.listeners:
@@ -68,7 +68,7 @@ class Session:
         session.listeners = sorted([*session.listeners, listener], key=lambda one: not one.hears_first)
         return session
 
-    def leave(self, listener: "Listener") -> None:
+    def leave(self, listener: Listener) -> None:
         self.listeners.remove(listener)
         _sessions.pop(id(self.params), None)
         self.driver.close()

@@ -18,7 +18,7 @@ class TorchDriver(Driver):
 
     def __init__(self, model: keras.Model) -> None:
         super().__init__(model)
-        self._group = getattr(getattr(model, "ddp_model", None), "process_group", None)
+        self._group = None if model.ddp_model is None else model.ddp_model.process_group
         self.is_chief = self._group is None or torch.distributed.get_rank() == 0
 
     def whole(self, batch: Any) -> Any:

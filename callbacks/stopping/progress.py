@@ -20,9 +20,9 @@ class _Start(NamedTuple):
     is_fresh: bool  # Its optimizer had made no update.
 
 
-_starts: "weakref.WeakKeyDictionary[keras.Model, dict[int, _Start]]" = weakref.WeakKeyDictionary()
+_starts: weakref.WeakKeyDictionary[keras.Model, dict[int, _Start]] = weakref.WeakKeyDictionary()
 # The last fall that was seen: from which loss, and to which.
-_falls: "weakref.WeakKeyDictionary[keras.Model, tuple[float, float]]" = weakref.WeakKeyDictionary()
+_falls: weakref.WeakKeyDictionary[keras.Model, tuple[float, float]] = weakref.WeakKeyDictionary()
 
 
 class Progress:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -11,8 +11,7 @@ from keras_gd.backends.kernels import Kernel
 from keras_gd.support.arrays import Array, Arrays, Variable, working_dtype
 from keras_gd.support.interrupts import uninterrupted
 
-Cell: TypeAlias = Any  # A variable in the form that `read` and `write` take.
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Cell = Any  # A variable in the form that `read` and `write` take.
 
 LARGE = 2**17  # From this many elements on, passes over memory cost more than calls do.
 
@@ -32,7 +31,7 @@ class Copier:
     """Takes copies of variables, each good until the next of the same variable. On a CPU, fresh memory costs
     ten times as much as copying, so a subclass reuses it."""
 
-    def __init__(self, backend: "Backend") -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._spares: dict[int, Any] = {}  # By the id of the cell.
 
@@ -108,7 +107,7 @@ class Backend:
         """Whether the trace is for a compiler that takes it whole."""
         return self.is_tracing()
 
-    def as_written(self, function: Function) -> Function:
+    def as_written[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Marks a function whose Python source a tracer must not rewrite."""
         return function
 

@@ -35,5 +35,5 @@ class Snapshot:
     def norm(self) -> float:
         return total_norm(self.values)
 
-    def distance(self, earlier: "Snapshot") -> float:
+    def distance(self, earlier: Snapshot) -> float:
         return total_norm(self.values, earlier.values)

@@ -4,7 +4,7 @@ import dataclasses
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -20,7 +20,7 @@ from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
 
-Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Any]
+type Rate = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Any]
 
 
 @dataclasses.dataclass

@@ -64,7 +64,7 @@ def checked_limits(limits: Any) -> np.ndarray:
         sides = np.broadcast_to(np.asarray(limits, "float64"), (2, 2))
         if np.isfinite(sides).all() and (sides[:, 0] < sides[:, 1]).all():
             return sides
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(arguments.complaint("limits", "a finite (low, high) pair, or one for each axis", limits))
 

@@ -50,7 +50,7 @@ class Surface:
     def __call__(self, point: np.ndarray) -> float:
         try:
             value = float(np.asarray(self.function.at(point)).item())
-        except (ValueError, ArithmeticError):  # As `math.log` raises outside its domain.
+        except ValueError, ArithmeticError:  # As `math.log` raises outside its domain.
             return np.nan
         return value if np.isfinite(value) else np.nan
 

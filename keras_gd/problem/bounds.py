@@ -42,7 +42,7 @@ def read(bounds: Any, layout: Layout) -> Box | None:
         pairs = list(_by_leaf(bounds, layout))
     except Unclear:
         raise
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         requirement = f"{_REQUIREMENT} (x has {layout.size} numbers)"
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
     box = Box(

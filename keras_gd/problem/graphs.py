@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,12 +19,10 @@ import tensorflow as tf
 from keras_gd.problem import fingerprint
 from keras_gd.support.arrays import Array
 
-Value = TypeVar("Value")
-
 _NOT_FOR_XLA = {"Assert", "CheckNumerics"}  # It would skip them silently.
 
 
-class Recent(Generic[Value]):
+class Recent[Value]:
     """The values of the keys that were used last."""
 
     def __init__(self, size: int) -> None:

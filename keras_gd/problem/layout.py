@@ -55,7 +55,7 @@ class Layout:
         """Whether a user can tell the order of the numbers. Few would guess that a dict's keys are sorted."""
         return not _holds_dict(self.structure)
 
-    def with_width(self, dtype: str) -> "Layout":
+    def with_width(self, dtype: str) -> Layout:
         """The same arrays in single or double precision."""
         leaves = [dataclasses.replace(leaf, dtype=_OF_WIDTH[dtype][leaf.is_complex]) for leaf in self.leaves]
         return Layout(self.structure, leaves)

@@ -1,7 +1,7 @@
 """The three ways to run one text: on one start in NumPy, on many starts in NumPy, and inside a trace."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +9,6 @@ import tensorflow as tf
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
 from keras_gd.support.arrays import Array, Arrays
 
-Tree = TypeVar("Tree")
 _INFINITY = np.float64("inf")
 
 
@@ -68,7 +67,7 @@ class Vectors(Arrays):
         matrix[int(index)] = row
         return matrix
 
-    def when(self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
+    def when[Tree](self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
         """`change(state, *others)` for the starts where the condition holds, and `state` for the rest."""
         return change(state, *others) if condition else state
 
@@ -94,7 +93,7 @@ class Batch(Vectors):
         matrix[np.arange(len(matrix)), np.ravel(index).astype(int)] = row
         return matrix
 
-    def when(self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
+    def when[Tree](self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
         if np.all(condition):
             return change(state, *others)
         if not np.any(condition):
@@ -113,7 +112,7 @@ class Batch(Vectors):
 
         return mapped(merged, state, taken[0], change(*taken))
 
-    def row(self, tree: Tree, index: int) -> Tree:
+    def row[Tree](self, tree: Tree, index: int) -> Tree:
         """One start's share. A vector of one number comes back as a scalar."""
         return mapped(lambda leaf: np.squeeze(leaf[index])[()] if np.ndim(leaf) else leaf, tree)
 
@@ -142,7 +141,7 @@ class Symbolic(TensorFlowArrays, Vectors):
     def with_row(self, matrix: Array, index: Array, row: Array) -> Array:
         return tf.tensor_scatter_nd_update(matrix, tf.reshape(tf.cast(index, tf.int32), [1, 1]), row[None])
 
-    def when(self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
+    def when[Tree](self, condition: Array, change: Callable[..., Tree], state: Tree, *others: Any) -> Tree:
         if not tf.is_tensor(condition):
             return super().when(condition, change, state, *others)
         state = mapped(lambda leaf: tf.convert_to_tensor(leaf, dtype_hint=_hint(leaf)), state)
@@ -153,7 +152,7 @@ def _hint(leaf: Any) -> tf.DType | None:
     return tf.float64 if isinstance(leaf, float) else None
 
 
-def like(model: Tree, tree: Any) -> Tree:
+def like[Tree](model: Tree, tree: Any) -> Tree:
     """`tree` as tensors with the dtypes of `model`."""
     return mapped(lambda old, new: tf.convert_to_tensor(new, old.dtype), model, tree)
 

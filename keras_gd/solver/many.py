@@ -211,7 +211,7 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> Any:
         lower, upper = boxes.pair(bounds, shape)
     except boxes.Unclear:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
     if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)):
         raise ValueError(arguments.complaint("bounds", requirement, bounds))

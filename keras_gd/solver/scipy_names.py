@@ -2,10 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
-Parameters = ParamSpec("Parameters")
-Returned = TypeVar("Returned")
 
 _INSTEAD = {
     "fun": "Call it `f`",
@@ -19,7 +15,9 @@ _INSTEAD = {
 }
 
 
-def explained(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+def explained[**Parameters, Returned](
+    function: Callable[Parameters, Returned],
+) -> Callable[Parameters, Returned]:
     @functools.wraps(function)
     def checked(*given: Parameters.args, **named: Parameters.kwargs) -> Returned:
         for name in sorted(named.keys() & _INSTEAD):

@@ -25,7 +25,7 @@ class Record(NamedTuple):
 class Reading(NamedTuple):
     """One simple rule's measure beside its threshold."""
 
-    rule: "Rule"
+    rule: Rule
     holds: bool
     text: str
 
@@ -58,10 +58,10 @@ class Rule(abc.ABC):
         """The readings that make the rule hold; none if it does not."""
         return [reading for reading in self.readings(record, state) if reading.holds]
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Either(self, checked("other", other))
 
-    def __and__(self, other: "Rule") -> "Rule":
+    def __and__(self, other: Rule) -> Rule:
         return Both(self, checked("other", other))
 
     def __bool__(self) -> bool:

@@ -1,11 +1,11 @@
 """What pure rules need beyond Python's operators, so that one text runs on any array library."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any  # An array or a scalar of NumPy, TensorFlow, JAX or PyTorch.
-Variable: TypeAlias = Any  # A `keras.Variable` or a `tf.Variable`.
+type Array = Any  # An array or a scalar of NumPy, TensorFlow, JAX or PyTorch.
+type Variable = Any  # A `keras.Variable` or a `tf.Variable`.
 
 
 class Arrays:

@@ -78,8 +78,7 @@ def values(variables: Iterable[keras.Variable]) -> list[Array]:
 
 def saved_name(store: Any) -> str:
     """The name of the object whose variables a file holds, or "". It is an attribute of their HDF5 group."""
-    group = getattr(store, "_h5_entry_group", None) or getattr(store.keys(), "_mapping", None)  # New, old.
-    return getattr(group, "attrs", {}).get("name", "")
+    return getattr(getattr(store, "_h5_entry_group", None), "attrs", {}).get("name", "")
 
 
 def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
@@ -212,8 +211,8 @@ def keep_variables_on_jax(model: keras.Model) -> None:
 
 
 def is_stack(item: Any) -> bool:
-    """Whether an item of JAX's data holds an execution's batches in one array. Keras 3.10 has none."""
-    return not isinstance(item, getattr(data_adapter_utils, "PartialBatchList", object))
+    """Whether an item of JAX's data holds an execution's batches in one array."""
+    return not isinstance(item, data_adapter_utils.PartialBatchList)
 
 
 class FitCall(NamedTuple):

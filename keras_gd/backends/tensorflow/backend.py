@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.backends.base import LARGE, Backend, Cell, Function, Rows
+from keras_gd.backends.base import LARGE, Backend, Cell, Rows
 from keras_gd.backends.kernels import AdamKernel, Kernel, MomentumKernel
 from keras_gd.backends.tensorflow import shared, sparse
 from keras_gd.backends.tensorflow.arrays import TensorFlowArrays
@@ -91,7 +91,7 @@ class TensorFlowBackend(Backend):
     def is_compiling(self) -> bool:
         return bool(tf.__internal__.get_enclosing_xla_context())
 
-    def as_written(self, function: Function) -> Function:
+    def as_written[Function: Callable[..., Any]](self, function: Function) -> Function:
         return tf.autograph.experimental.do_not_convert(function)
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
