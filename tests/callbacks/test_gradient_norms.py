@@ -245,6 +245,23 @@ def test_the_summary_follows_the_data_and_not_the_declarations():
     )
 
 
+@pytest.mark.parametrize("is_last", [False, True])
+def test_the_summary_places_a_models_own_weights_where_it_uses_them(is_last):
+    class Own(keras.Model):
+        def __init__(self):
+            super().__init__(name="net")
+            self.dense, self.w = keras.layers.Dense(2, name="dense"), self.add_weight(shape=(2,))
+
+        def call(self, x):
+            return self.dense(x) * self.w if is_last else self.dense(x * self.w)
+
+    model, norms = Own(), GradientNorms()
+    model.compile(GD(), "mse")
+    model.fit(np.ones((4, 2)), np.ones((4, 2)), callbacks=[norms], verbose=0)
+    names = [line.split()[0] for line in norms.summary().splitlines()[1:3]]
+    assert names == (["net/dense", "net"] if is_last else ["net", "net/dense"])
+
+
 @pytest.mark.parametrize(("target", "word"), [(0.5, "dead"), (0.0, "ok")])
 def test_the_summary_tells_a_dead_output_from_a_perfect_fit(target, word):
     """One step takes w from 1 to below 0, where the ReLU is off."""

@@ -267,11 +267,19 @@ def test_a_start_at_a_minimum_where_terms_cancel(dtype):
     assert minimize(divergence, minimize(divergence, 0 * q).x).success
 
 
-def test_a_dip_of_rounding_errors_is_no_success():
-    def f(x):
-        return (tf.math.lgamma(tf.exp(x) + 3) - tf.math.lgamma(tf.exp(x))) - 3 * x + 1e-3 * (x - 38) ** 2
+@pytest.mark.parametrize("seed", [6, 8, 10])
+def test_a_dip_of_rounding_errors_is_no_success(seed):
+    """A negative binomial for counts that vary too little: r runs off, and the log-gammas cancel."""
+    k, lgamma, log = np.random.default_rng(seed).binomial(8, 0.5, 40) * 1.0, tf.math.lgamma, tf.math.log
 
-    assert not any(minimize(f, x0).success for x0 in np.linspace(37, 39, 7))
+    def f(p):
+        m, r = tf.exp(p[0]), tf.exp(p[1])
+        return -tf.reduce_sum(
+            lgamma(k + r) - lgamma(r) - lgamma(k + 1) + r * log(r / (r + m)) + k * log(m / (r + m))
+        )
+
+    result = minimize(f, [0, 0])
+    assert not result.success or result.fun > 0  # No probability is above 1.
 
 
 def test_auto_gd_that_has_left_its_best_point_is_told_to_slow_down():
