@@ -57,6 +57,8 @@ class GradientNorms(Listener):
 
     def before_first_step(self) -> None:
         session = self.session
+        if not session.model.built:
+            session.build()  # It may create layers, whose order the first step is to note.
         if session.has_stock_step and session.model.built and not session.model.trainable_weights:
             raise ValueError("`GradientNorms` needs a trainable weight. All of this model's are frozen.")
         batch = session.sample[0]

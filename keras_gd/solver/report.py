@@ -28,7 +28,11 @@ _NOISE = (
 )
 _JUMP = (
     "f jumps between neighbouring points there, as beside a pole or where large terms cancel. Give `bounds`, "
-    "above all for a number of x that has run off."
+    "above all for a number of x that has run off; or use float64, or a form of f in which less cancels."
+)
+_BRINK = (
+    "f goes on to −∞ beside x without rising, as a logarithm does when its argument underflows. Check its "
+    "sign, give `bounds` for a number of x that has run off, or use a form such as `tf.reduce_logsumexp`."
 )
 _POLE = "f still falls as a number of x shrinks to 0, perhaps into a pole. Keep it away from 0 with `bounds`."
 _FIXED_OBJECTIONS = {
@@ -80,7 +84,7 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
     if ending >= Ending.ROSE:
         return Status.DIVERGED, _divergence(problem, loop, outcome, ending)
     if outcome.look.finding == Finding.BRINK:
-        return Status.DIVERGED, _divergence(problem, loop, outcome, Ending.FELL)
+        return Status.DIVERGED, _BRINK
     if ending in (Ending.INTERRUPTED, Ending.CALLBACK):
         who = "Ctrl-C" if ending is Ending.INTERRUPTED else "`callback`"
         return Status.INTERRUPTED, f"{who} ended the run after {int(run.record.iteration)} updates. {_BEST}"

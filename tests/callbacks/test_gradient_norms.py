@@ -250,6 +250,8 @@ def test_the_summary_places_a_models_own_weights_where_it_uses_them(is_last):
     class Own(keras.Model):
         def __init__(self):
             super().__init__(name="net")
+
+        def build(self, shape):
             self.dense, self.w = keras.layers.Dense(2, name="dense"), self.add_weight(shape=(2,))
 
         def call(self, x):

@@ -282,6 +282,11 @@ def test_a_dip_of_rounding_errors_is_no_success(seed):
     assert not result.success or result.fun > 0  # No probability is above 1.
 
 
+def test_large_terms_that_cancel_hide_no_other_coordinate():
+    result = minimize(lambda p: p[0] ** 2 - 2e9 * p[0] + 1e18 + (p[1] - 1) ** 2, [1e9 + 30, 3])
+    assert not result.success or result.x[1] == pytest.approx(1, abs=0.01)
+
+
 def test_auto_gd_that_has_left_its_best_point_is_told_to_slow_down():
     start = np.random.default_rng(0).normal(size=(5, 3))
     first, second = np.triu_indices(5, 1)

@@ -106,12 +106,11 @@ def jump(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     def test(multiple: float, look: Look, point: Point, origin: Origin) -> Look:
         def test_further(look: Look, point: Point, near: Array) -> Look:
             look, far = rise(look, point, 10 * multiple)  # Even beside a root's cusp, f rises on.
-            # Where f is about 0 and the start was good, only a step away shows on what scale f matters.
-            look, away = rise(look, point, 0.1 / space.eps)
-            return scout.found(look, (far < 2.5 * abs(near)) & xp.no(abs(near) < 1e-3 * away), Finding.JUMP)
+            return scout.found(look, far < 2.5 * abs(near), Finding.JUMP)
 
         look, near = rise(look, point, multiple)
-        is_large = abs(near) > 1e-3 * (abs(point.f) + abs(origin.f - point.f))
+        # At a minimum of 0 and from a good start, f has no scale but that of its terms, taken as 1.
+        is_large = abs(near) > 1e-3 * (abs(point.f) + abs(origin.f - point.f)) + space.eps**0.5
         return xp.when(is_large, test_further, look, point, near)
 
     look = test(30, look, point, origin)
