@@ -36,7 +36,7 @@ class Arrays:
         return self.library.asarray(x, dtype=dtype)
 
     def rounded(self, x: Array, dtype: str) -> Array:
-        """A cast to half precision that surely rounds. On a GPU, XLA skips a cast there and straight back."""
+        """A cast to half precision that must round. XLA may skip a cast there and straight back."""
         return self.where(x == 0, 0.0, self.cast(x, dtype))
 
     def dtype(self, x: Array) -> str:
