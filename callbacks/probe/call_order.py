@@ -14,24 +14,17 @@ class CallOrder:
     """Learns it from the first call of the model that has the `taps` in place."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._events: list[
-            int
-        ] = []  # The ids of the layers that were called and the variables that were read.
+        self._events: list[int] = []  # The ids of the layers called and the variables read.
         self._places: dict[int, int] = {}
         self._layers = internals.layers_of(model)
         self.taps: list[tuple[Any, str, Any]] = [
             (layer, internals.ENTRY_METHOD, functools.partial(self._events.append, id(layer)))
             for layer in self._layers
         ]
-        self.taps += [
-            (
-                v,
-                internals.READ_METHOD,
-                functools.partial(self._read, id(v), getattr(v, internals.READ_METHOD)),
-            )
-            for layer in self._layers
-            for v in internals.variables_beside_sublayers(layer)
-        ]
+        for layer in self._layers:
+            for variable in internals.variables_beside_sublayers(layer):
+                tap = functools.partial(self._read, id(variable), getattr(variable, internals.READ_METHOD))
+                self.taps.append((variable, internals.READ_METHOD, tap))
 
     def _read(self, key: int, read: Callable[[Array], Array], value: Array) -> Array:
         self._events.append(key)
@@ -42,9 +35,8 @@ class CallOrder:
         events = self._events
         if events and not self._places:
             last = {key: place for place, key in enumerate(events)}
-            for layer in sorted(
-                (one for one in self._layers if id(one) in last), key=lambda one: last[id(one)]
-            ):
+            called = [layer for layer in self._layers if id(layer) in last]
+            for layer in sorted(called, key=lambda one: last[id(one)]):
                 entry = last[id(layer)]
                 for variable in layer.trainable_variables:
                     is_read = last.get(id(variable), -1) > entry

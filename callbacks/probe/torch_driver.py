@@ -46,7 +46,6 @@ class TorchDriver(Driver):
         def step(batch: Any) -> Any:
             return train_step(batch)
 
-        step.__code__ = (
-            step.__code__.replace()
-        )  # `torch.compile` gives up after 8 graphs for one code object.
+        # `torch.compile` gives up after 8 graphs for one code object.
+        step.__code__ = step.__code__.replace()
         return super()._function(step if self.model.jit_compile else train_step, **settings)

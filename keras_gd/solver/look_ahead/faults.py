@@ -42,9 +42,8 @@ def brink(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
     def stride(state: tuple[Look, Array], x: Array, ceiling: Array) -> tuple[Look, Array]:
         look, probe = scout.probe(state[0], x, bottom=-np.inf)
-        return scout.found(look, probe.f == -np.inf, Finding.BRINK), xp.isfinite(probe.f) & (
-            probe.f <= ceiling
-        )
+        goes_on = xp.isfinite(probe.f) & (probe.f <= ceiling)
+        return scout.found(look, probe.f == -np.inf, Finding.BRINK), goes_on
 
     slopes = abs(point.x) * scout.space.free_gradient(xp, point)
     level = (point.g == 0) * (abs(point.x) != origin.size) * scout.pattern
