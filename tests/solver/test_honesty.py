@@ -267,6 +267,13 @@ def test_a_start_at_a_minimum_where_terms_cancel(dtype):
     assert minimize(divergence, minimize(divergence, 0 * q).x).success
 
 
+def test_a_start_among_rounding_errors_is_no_success():
+    def f(x):
+        return (tf.math.lgamma(tf.exp(x) + 3) - tf.math.lgamma(tf.exp(x))) - 3 * x + 1e-3 * (x - 38) ** 2
+
+    assert not any(minimize(f, x0).success for x0 in np.linspace(37, 39, 7))
+
+
 @pytest.mark.parametrize("seed", [6, 8, 10])
 def test_a_dip_of_rounding_errors_is_no_success(seed):
     """A negative binomial for counts that vary too little: r runs off, and the log-gammas cancel."""
