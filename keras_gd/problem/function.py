@@ -21,6 +21,7 @@ _INDEXES_A_SCALAR = "index to scalar", "slice scalar", "only 0 dims"
 _NEEDS_NUMPY = re.compile(
     "EagerTensor'? object has no attr|matmul` must be at least rank 2|ndims must be >= 2"
 )
+_MEETS_COMPLEX = re.compile(r"Cannot convert .*\dj\)? to EagerTensor|a complex\d+ tensor")
 _EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
@@ -85,7 +86,12 @@ class Function:
         if lacks_argument and not self.variables:
             raise TypeError(
                 "f is called as `f(x, *args)`, with all of x in one argument. Unpack x inside f, as in "
-                f"`a, b = x`, and pass data as `args`. The call failed: {text}"
+                f"`a, b = x`, and pass data as `args` to this call. The call failed: {text}"
+            ) from error
+        if _MEETS_COMPLEX.search(text) and not any(leaf.is_complex for leaf in self.layout.leaves):
+            raise TypeError(
+                f"f mixes a real x with complex numbers ({text}). For a complex x, write `{name}` as "
+                "complex, such as `0j`. For a real one, convert it in f with `tf.cast(x, tf.complex128)`."
             ) from error
         if hasattr(x, "to_dict") and "indices" in text:
             raise TypeError(

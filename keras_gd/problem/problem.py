@@ -118,7 +118,7 @@ class Problem:
 
     def side_effects(self) -> Callable[[], None]:
         """Gives what undoes f's later writes to float variables other than x, as far as a trace shows them.
-        A run that diverges spoils the statistics of `BatchNormalization`."""
+        A run that fails spoils the statistics of `BatchNormalization`."""
         own = set(map(id, self.function.cells))
         used = self.function.kept.get("used", ()) if own and self.traced else ()
         before = [(v, v.read_value()) for v in used if v.dtype.is_floating and id(v) not in own]

@@ -17,8 +17,8 @@ from keras_gd.solver import report, scipy_names, single, solve
 from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers.base import Driver
+from keras_gd.solver.look_ahead import creases, strides
 from keras_gd.solver.loop import Loop
-from keras_gd.solver.methods.bfgs import MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS
 from keras_gd.solver.methods.optimizers import ApplyMethod
 from keras_gd.solver.result import Result
@@ -149,10 +149,10 @@ def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: A
 def _together(problem: Problem, loop: Loop, evaluate: Any, rows: np.ndarray, bar: Any) -> Iterator[Result]:
     assert problem.traced is not None
     size = problem.layout.size
-    pairs = max(
-        loop.method.pairs(size), LBFGS().pairs(size)
-    )  # The look ahead has a history too, or a matrix.
-    memory = 2 * (pairs + 10) * (size + pairs) + 3 * min(size, MOST_NUMBERS) ** 2
+    pairs = max(loop.method.pairs(size), LBFGS().pairs(size))
+    # The look ahead has a history too, or matrices, or the normals of kinks.
+    matrices = 3 * size if size <= strides.MOST_NUMBERS else creases.most_among(size)
+    memory = 2 * (pairs + 10) * (size + pairs) + matrices * size
     group = max(1, GROUP_NUMBERS // (problem.traced.graph.numbers + memory))
     for begin in range(0, len(rows), group):
         driver = _Counting(dataclasses.replace(loop, xp=MANY, evaluate=evaluate), bar)

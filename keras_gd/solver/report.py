@@ -7,7 +7,7 @@ from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Ending
 from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, clear_gain, relative_move
 from keras_gd.solver.loop import Loop
-from keras_gd.solver.methods.descent import LBFGS
+from keras_gd.solver.methods.descent import LBFGS, sizes
 from keras_gd.solver.result import Result, Trace
 from keras_gd.solver.solve import Outcome
 from keras_gd.status import Status
@@ -33,6 +33,9 @@ _JUMP = (
 _BRINK = (
     "f goes on to −∞ beside x without rising, as a logarithm does when its argument underflows. Check its "
     "sign, give `bounds` for a number of x that has run off, or use a form such as `tf.reduce_logsumexp`."
+)
+_SINGULAR = (
+    "Look for a root, a power, a norm, a logarithm or a division at 0, also in the unused branch of a `where`"
 )
 _POLE = "f still falls as a number of x shrinks to 0, perhaps into a pole. Keep it away from 0 with `bounds`."
 _FIXED_OBJECTIONS = {
@@ -120,6 +123,8 @@ def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
     if look.finding in _FIXED_OBJECTIONS:
         return _FIXED_OBJECTIONS[look.finding]
     found = f"a look ahead lowers f from {outcome.answer.f:.6g} to {look.seen.f:.6g}."
+    if problem.traced and _loses_gradient(loop, outcome):
+        return f'{found} The gradient is not finite just past x. {_SINGULAR}, or pass gradient="central".'
     if look.finding == Finding.LOWER_OFF_THE_GRADIENT:
         return f"{found} x may be a saddle, a maximum, a kink or a plateau: try another start."
     if not loop.method.reads_f and _overshoots(loop, outcome):
@@ -129,6 +134,14 @@ def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
         advice.append("a tighter `stop`")
     advice.append("going on from x" if isinstance(loop.method, LBFGS) else "the default method, `LBFGS`")
     return f"{found} Try {', or '.join(advice)}."
+
+
+def _loses_gradient(loop: Loop, outcome: Outcome) -> bool:
+    """Whether f goes on downhill where its gradient does not, as for 0**p below p = 1."""
+    x, _, g = (np.atleast_1d(part) for part in outcome.answer)
+    step = CLEAR_MOVE * sizes(ONE, x, outcome.course.origin) * np.sign(g)
+    points = outcome.look.seen, loop.point(loop.space.nearest(ONE, x - step))
+    return any(np.isfinite(point.f) and not np.isfinite(point.g).all() for point in points)
 
 
 def _overshoots(loop: Loop, outcome: Outcome) -> bool:
@@ -147,10 +160,7 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
     if ending is Ending.BAD_GRADIENT:
         where = f"at update {updates}" if updates else "at the start"
         rate = " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""
-        return (
-            f"The gradient is not finite {where}. Look for a root, a power, a norm, a logarithm or a "
-            f"division at 0, also in the unused branch of a `where`, or try another start{rate}. {_BEST}"
-        )
+        return f"The gradient is not finite {where}. {_SINGULAR}, or try another start{rate}. {_BEST}"
     if not updates:
         return f"f is {f} at the start. Check its data for NaN, or choose an `x0` where it is finite."
     if ending is Ending.ROSE:

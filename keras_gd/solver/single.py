@@ -83,10 +83,11 @@ def minimize(
         bar = stack.enter_context(bars.bar(shown, int(rules.limit(loop.rule)) if is_planned else None))
         if not bar.disable:
             extras.append(watchers.Bar(bar))
-        undo = problem.side_effects()
-        result, x = run(problem, loop, problem.start, trace, extras, optimizer)
-        if result.status is Status.DIVERGED:
-            undo()
+        with contextlib.ExitStack() as failure:
+            failure.callback(problem.side_effects())
+            result, x = run(problem, loop, problem.start, trace, extras, optimizer)
+            if result.status is not Status.DIVERGED:
+                failure.pop_all()
     problem.function.assign(x)
     return result
 

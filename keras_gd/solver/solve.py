@@ -12,7 +12,7 @@ from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Course, Driver, Ending
 from keras_gd.solver.look_ahead import look_ahead
-from keras_gd.solver.look_ahead.scout import Finding, Look
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, clear_gain, relative_move
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods import optimizers as keras_methods
 from keras_gd.solver.methods.base import Method, Origin, Point, Space
@@ -121,6 +121,8 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
             outcome = xp.when(_is_untested(outcome), tested, outcome)
             finding = outcome.look.finding
             is_lower = (finding == Finding.LOWER) | (finding == Finding.LOWER_OFF_THE_GRADIENT)
+            if problem.differences is not None:
+                is_lower = is_lower | _gains_a_little(loop, outcome)
             resumes = is_lower & (outcome.course.ending == Ending.STUCK) & isinstance(loop.method, LBFGS)
             resumes = resumes & xp.isfinite(xp.largest(outcome.look.seen.g))
             if not (resumes_left and np.any(resumes)):
@@ -133,6 +135,14 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
     course = outcome.course
     ending = xp.where(_is_untested(outcome) | (course.ending == 0), int(Ending.INTERRUPTED), course.ending)
     return answered(outcome._replace(course=course._replace(ending=ending)))
+
+
+def _gains_a_little(loop: Loop, outcome: Outcome) -> Array:
+    """Too little to object, but enough to go on: the look ahead may have had better differences."""
+    (course, point, look), xp = outcome, loop.xp
+    is_lower = point.f - look.seen.f > 0.01 * clear_gain(xp, loop.space, point, course.origin)
+    is_elsewhere = relative_move(xp, point, look.seen, course.origin) > CLEAR_MOVE
+    return (look.finding == Finding.NOTHING) & is_lower & is_elsewhere
 
 
 def _is_untested(outcome: Outcome) -> Array:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.special
+import scipy.stats
 import tensorflow as tf
 
 from keras_gd import GD, AutoGD, LineSearchGD, Subgradient, minimize, minimize_many, stop
@@ -279,3 +281,61 @@ def test_a_weight_that_passes_zero_along_an_exact_penalty(gradient):
 
     result = minimize(f, np.full(3, 1 / 3), gradient=gradient)
     assert result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=2e-3)
+
+
+@pytest.mark.parametrize(("gradient", "size"), [("autodiff", 20), ("central", 6)])
+@pytest.mark.parametrize("bounds", [None, (0, 1)])
+def test_an_exact_penalty_in_float32(gradient, size, bounds):
+    factors = np.random.default_rng(3).normal(0, 0.1, (2 * size, size)).astype("float32")
+    total = tf.reduce_sum if gradient == "autodiff" else np.sum
+    table, unit = np.vstack([factors, np.ones(size)]), np.eye(2 * size + 1)[-1]
+    best = scipy.optimize.lsq_linear(table, unit, (0 if bounds else -np.inf, np.inf), "bvls").x
+
+    def risk(w):
+        return total(total(factors * w, -1) ** 2) + 100 * abs(total(w) - 1)
+
+    starts, options = np.float32([[0] * size, [0.5] * size]), {"gradient": gradient, "bounds": bounds}
+    for result in minimize_many(risk, starts, **options).results:
+        assert result.success and result.fun == pytest.approx(
+            np.sum((factors @ best / best.sum()) ** 2), rel=3e-3
+        )
+
+
+def test_raw_features_in_float32_whose_intercept_has_hardly_left_zero():
+    rng = np.random.default_rng(0)
+    a = np.c_[np.ones(60), rng.uniform(1990, 2020, 60), rng.normal(100, 10, (60, 23))].astype("float32")
+    y = ((a - a.mean(0)) @ rng.normal(0, 0.1, 25) + rng.normal(size=60)).astype("float32")
+    result = minimize(lambda w: tf.reduce_sum((tf.linalg.matvec(a, w) - y) ** 2), 0 * a[0])
+    assert result.success and result.fun == pytest.approx(np.linalg.lstsq(a.astype(float), y)[1][0], rel=2e-3)
+
+
+def test_a_dip_among_many_in_float32_is_a_minimum():
+    def rastrigin(x):
+        return tf.reduce_sum(x**2 - 10 * tf.cos(2 * np.pi * x))
+
+    starts = np.random.default_rng(0).uniform(-5, 5, (30, 3)).astype("float32")
+    for start, result in zip(starts, minimize_many(rastrigin, starts, GD(1e-3)).results, strict=True):
+        assert result.success and result.x == pytest.approx(start, abs=0.6)
+
+
+@pytest.mark.parametrize("gradient", ["central", "forward"])
+@pytest.mark.parametrize(("shape", "scale"), [(200, 1e-8), (3, 1e-9), (2000, 1e-5)])
+def test_differences_of_a_number_that_ends_far_below_its_start(gradient, shape, scale):
+    data = scipy.stats.gamma(shape, scale=scale).rvs(300, random_state=0)
+
+    def f(p):
+        logs = (p[0] - 1) * np.log(data) - data / p[1] - scipy.special.gammaln(p[0]) - p[0] * np.log(p[1])
+        return -logs.sum()
+
+    result = minimize(f, [1, 1], gradient=gradient, bounds=(0, None))
+    assert result.success and result.x == pytest.approx(
+        scipy.stats.gamma.fit(data, floc=0)[::2], rel=5e-3, abs=0
+    )
+
+
+@pytest.mark.parametrize("start", [[1, 1], [3, 2]])
+def test_a_gradient_that_is_lost_on_the_way_is_named(start):
+    t = np.arange(10.0)
+    y = np.exp(-((t / 3) ** 0.7))
+    result = minimize(lambda p: tf.reduce_sum((tf.exp(-((t / p[0]) ** p[1])) - y) ** 2), start)
+    assert result.status == "stalled" and "gradient is not finite" in result.message

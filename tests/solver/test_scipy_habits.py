@@ -47,6 +47,7 @@ def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected
         (lambda: minimize(lambda x: x[0] ** 2, 3), r"such as \[3\]"),
         (lambda: minimize(lambda x: x[0] ** 2, 3, gradient="central"), r"such as \[3\]"),
         (lambda: minimize(lambda x: x - 1, [1, 1]), "squares"),
+        (lambda: minimize(lambda z: abs(z - 3j) ** 2, 0), "such as `0j`"),
     ],
 )
 def test_the_message_says_what_to_write(call, message):

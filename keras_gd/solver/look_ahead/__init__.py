@@ -1,7 +1,7 @@
 """The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
 
-`searches`, `kinks`, `creases` and `valleys` look for one, and `faults` for reasons why finding none would
-prove nothing. All use a `Scout`.
+`searches`, `kinks` and `valleys` look for one, the last two by `strides` or, for a large x, along `creases`.
+`faults` looks for reasons why finding none would prove nothing. All use a `Scout`.
 """
 
 import dataclasses
@@ -9,29 +9,27 @@ import functools
 
 from keras_gd.problem import Problem
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver.look_ahead import creases, faults, kinks, searches, valleys
+from keras_gd.solver.look_ahead import faults, kinks, searches, valleys
 from keras_gd.solver.look_ahead.caution import Cautious
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.base import Origin, Point
-from keras_gd.solver.methods.bfgs import MOST_NUMBERS
 from keras_gd.solver.methods.descent import LBFGS, reach
 
 
 def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Look:
     """Each test takes and returns a `Look`, and runs only for the starts where nothing was found yet."""
     xp, differences, traced, size = loop.xp, problem.differences, problem.traced, problem.layout.size
-    if differences is not None and differences.sharpen(point.x.astype(loop.space.dtype), point.f):
-        point = loop.point(point.x)
+    is_sharper = differences is not None and differences.sharpen(point.x.astype(loop.space.dtype), point.f)
+    point = loop.point(point.x) if is_sharper else point
     tests = {
         faults.noise: traced is None or traced.graph.is_random,
         faults.wrong_gradient: traced is None and differences is None,
-        # L-BFGS ends by itself with just that.
-        searches.from_here: bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
+        # L-BFGS ends by itself with just that, on the gradients that it had.
+        searches.from_here: is_sharper or bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
         kinks.across: True,
         searches.from_nearby: True,
-        valleys.along_the_floor: problem.eps >= SINGLE and 1 < size <= MOST_NUMBERS,
-        creases.along_creases: problem.eps >= SINGLE and size > MOST_NUMBERS,
+        valleys.along_the_floor: problem.eps >= SINGLE and size > 1,
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,

@@ -4,15 +4,12 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.creases import along_creases
+from keras_gd.solver.look_ahead import creases, strides
 from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout, scale_of_f
-from keras_gd.solver.look_ahead.searches import BALANCINGS, STEPS, units_of_curvature
+from keras_gd.solver.look_ahead.searches import BALANCINGS, units_of_curvature
 from keras_gd.solver.methods.base import Origin, Point
-from keras_gd.solver.methods.bfgs import BFGS, MOST_NUMBERS
 from keras_gd.solver.methods.descent import reach, sizes
 from keras_gd.support.arrays import Array
-
-ROUGH = 0.01  # The step of long differences, as a share of each coordinate's size.
 
 
 def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -52,12 +49,9 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         look, probes, is_kink = _probed(scout, look, here, size)
     # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
-    searches = [along_creases, _along_creases_by_reach]
-    if scout.size <= MOST_NUMBERS:
-        # Long differences see past the jumps of a rough f, and short ones reach across no kink.
-        searches += [functools.partial(_by_bfgs, ROUGH, STEPS)] * scout.has_only_values
-        searches += [functools.partial(_by_bfgs, scout.space.eps**0.5, STEPS + 30 * scout.size)]
-    for search in searches:
+    for search in (
+        [strides.downhill] if strides.suits(scout) else [creases.along_creases, _along_creases_by_reach]
+    ):
         is_open = is_kink & (look.finding == Finding.NOTHING)
         look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look
@@ -65,7 +59,8 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
 def _along_creases_by_reach(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
     """In its own size, a coordinate that is passing through 0 would hardly move."""
-    return along_creases(scout, look, point, origin)
+    most = creases.FEW if scout.has_only_values else creases.most_among(scout.size)
+    return creases.along_creases(scout, look, point, origin, most=most)
 
 
 def _units_by_values(scout: Scout, look: Look, point: Point, origin: Origin) -> tuple[Look, Array]:
@@ -76,13 +71,3 @@ def _units_by_values(scout: Scout, look: Look, point: Point, origin: Origin) -> 
         rises = np.array([max(scout.value(point.x + move), scout.value(point.x - move)) for move in moves])
         units = units * np.nan_to_num((target / abs(rises - point.f)) ** 0.75, nan=0.1).clip(1e-2, 1e2)
     return look, 10 * units
-
-
-def _by_bfgs(
-    difference: float, steps: int, scout: Scout, look: Look, point: Point, origin: Origin, size: Array
-) -> Look:
-    with scout.with_step(difference, size):
-        look, beside = scout.probe(look, point.x - STEP * size * scout.pattern)
-        memory = BFGS().start(scout.xp, scout.space, beside, origin, size)
-        look, best = scout.descent(look, beside, origin, BFGS(), memory, steps)
-    return scout.weighed(look, point, origin, best, Finding.LOWER)

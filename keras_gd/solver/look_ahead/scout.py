@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,9 +76,17 @@ class Scout:
     def found(self, look: Look, condition: Array, finding: Finding) -> Look:
         return look._replace(finding=self.xp.where(condition, int(finding), look.finding))
 
+    def on(self, evaluate: Callable[[Array], Sequence[Array]], space: Space) -> Scout:
+        """A scout for another function."""
+        loop = dataclasses.replace(self._loop, evaluate=evaluate, space=space)
+        return Scout(loop, self.size, None, lambda x: evaluate(x)[0])
+
+    def point(self, x: Array) -> Point:
+        return self._loop.point(self.space.nearest(self.xp, x))
+
     def probe(self, look: Look, x: Array, bottom: float = np.nan) -> tuple[Look, Point]:
         """`bottom` stands for −∞, which is most likely a logarithm's underflow."""
-        x, f, g = self._loop.point(self.space.nearest(self.xp, x))
+        x, f, g = self.point(x)
         probe = Point(x, self.xp.where(f == -np.inf, bottom, f), g)
         return look._replace(evaluations=look.evaluations + 1), probe
 
