@@ -55,10 +55,11 @@ class Judge:
         if math.isfinite(loss) and not is_enough:
             return None
         self._batches, self._pool = [batch for _, batch in self._pool], []
-        if math.isnan(self.first) and math.isfinite(loss):
+        if math.isnan(self.first):
             # The later of several batches may hold a blow-up already.
             start = self._loss_at(good) if len(self._batches) > 1 else None
-            self.first = self.level = loss if start is None else min(loss, start)
+            finite = [one for one in (loss, start) if one is not None and math.isfinite(one)]
+            self.first = self.level = min(finite, default=math.nan)
         return loss
 
     def _loss_at(self, state: Snapshot) -> float | None:

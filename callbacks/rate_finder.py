@@ -88,6 +88,10 @@ class _Sweep(Listener):
         self.session.build()
         self.start = self.session.state()
 
+    def grown(self) -> None:
+        assert self.start is not None
+        self.start.extend(self.session.variables())
+
     def due(self) -> float:
         return self.session.count.made + 1
 

@@ -61,8 +61,8 @@ class ReduceWhen(RuleCallback):
 
     def _found_rate(self) -> float:
         """NaN for an optimizer that finds none."""
-        optimizer = internals.inner(self.session.model.optimizer)
-        if not isinstance(optimizer, AutoGD):
+        finders = [one for one in internals.movers(self.session.model.optimizer) if isinstance(one, AutoGD)]
+        if not finders:
             return math.nan
         self.session.driver.attach()
-        return optimizer.found_rate
+        return min(finder.found_rate for finder in finders)

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import keras
-
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.blow_ups import Judge
 from keras_gd.callbacks.probe.listener import Listener
@@ -31,7 +29,7 @@ class Rollback(Listener):
         rollbacks: How many there were in the last `fit`.
         messages: What it did, a line for each blow-up.
 
-    >>> import numpy as np
+    >>> import keras, numpy as np
     >>> from keras_gd import GD
     >>> model = keras.Sequential([keras.layers.Dense(1)])
     >>> model.compile(GD(1.5), "mse")
@@ -60,6 +58,10 @@ class Rollback(Listener):
     def before_first_step(self) -> None:
         self.session.build()
         self._good, self._judge = self._snapshot(), Judge(self.session)
+
+    def grown(self) -> None:
+        for snapshot in filter(None, [self._good, self._candidate]):
+            snapshot.extend(self._variables())
 
     def rolled_back(self) -> None:
         self._candidate = None
@@ -150,7 +152,7 @@ class Rollback(Listener):
     def _variables(self) -> list[Any]:
         """All but the rates, whose cuts must outlast a rollback."""
         optimizers = optimizers_of(self.session.model)
-        rates = {id(internals.rate_variable(optimizer)) for optimizer in optimizers}
+        rates = {id(internals.rate_variable(one)) for own in optimizers for one in internals.movers(own)}
         state = [v for optimizer in optimizers for v in optimizer.variables if id(v) not in rates]
         return self.session.variables() + state
 
@@ -159,9 +161,5 @@ class Rollback(Listener):
 
     def _restore(self) -> None:
         assert self._good is not None
-        saved = set(map(id, self._good.variables))
-        for variable in self._variables():
-            # State that a custom step created after the copy.
-            if id(variable) not in saved and isinstance(variable, keras.Variable):
-                variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
+        self.session.driver.attach()
         self._good.restore()

@@ -102,6 +102,10 @@ class StopWhen(RuleCallback):
             return True
         return self.watched.is_validation and self._progress.lags()
 
+    def grown(self) -> None:
+        if self._best:
+            self._best.grown()
+
     def rolled_back(self) -> None:
         super().rolled_back()
         if self._best:

@@ -65,3 +65,11 @@ class Count:
         return Row(
             loss, samples, self._scales_loss and not calls, updates, self.last_rate, list(norms.values())
         )
+
+
+def require_countable(optimizer: keras.Optimizer) -> None:
+    if any(mover.gradient_accumulation_steps for mover in internals.movers(optimizer)):
+        raise ValueError(
+            "keras_gd's callbacks cannot count the updates of a `MultiOptimizer` whose optimizers have "
+            "`gradient_accumulation_steps`. Use a larger batch, or one optimizer."
+        )

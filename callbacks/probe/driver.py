@@ -86,6 +86,9 @@ class Driver:
         self.logs = dict(self._run(traced, batch if steering is None else (batch, self._tensor(steering))))
         return Output([traced.step.decoder()], self.logs.pop(VECTOR), lambda: self.whole(batch))
 
+    def trace_ahead(self, batch: Any, steered: bool) -> None:
+        """Creates the variables of a custom step without running it, where a trace does that."""
+
     def can_loop(self) -> bool:
         """Whether `loop` is worth calling."""
         return False

@@ -48,6 +48,9 @@ class Listener(keras.callbacks.Callback):
     def before_first_step(self) -> None:
         """The first batch is there, so `session.build()` works."""
 
+    def grown(self) -> None:
+        """An eager custom step has built an optimizer, and perhaps layers. No update has touched them yet."""
+
     def due(self) -> float:
         """The value of `session.count.made` at which it must next hear, with the weights as they are then."""
         return math.inf

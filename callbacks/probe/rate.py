@@ -1,5 +1,6 @@
 """The one owner of the learning rate in a `fit`: rate = schedule(updates made) × the cuts so far."""
 
+import functools
 from collections.abc import Callable
 
 import keras
@@ -7,13 +8,14 @@ import keras
 from keras_gd.backends import backend
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Variable
 
 
 class Rate:
     """Gives each update a pair (a, b), for the rate a·(the optimizer's own) + b."""
 
     def __init__(self, optimizer: keras.Optimizer) -> None:
-        self._variable = internals.rate_variable(optimizer)
+        self._optimizer = optimizer
         self._schedule: Callable[[int], float] | None = None
         self._replaces = False
         self.may_cut = False
@@ -23,12 +25,23 @@ class Rate:
         """`schedule(n)` replaces or scales the optimizer's rate, n updates after those heard."""
         if self._schedule is not None:
             raise ValueError("A `fit` takes one `Schedule`. Received two.")
+        if replaces and internals.is_several(self._optimizer):
+            raise ValueError(
+                "A `Schedule` that gives the rate itself would give all of a `MultiOptimizer` the same. "
+                'Pass a name such as "cosine", which scales each rate, or give each its own schedule.'
+            )
         self._schedule, self._replaces = schedule, replaces
+
+    @functools.cached_property
+    def _variables(self) -> list[Variable]:
+        """The rates, if all are variables."""
+        rates = list(map(internals.rate_variable, internals.movers(self._optimizer)))
+        return [] if any(rate is None for rate in rates) else rates
 
     @property
     def _is_cut_in_place(self) -> bool:
         """A cut of the optimizer's own variable is saved with the model."""
-        return self._variable is not None and not self._replaces
+        return bool(self._variables) and not self._replaces
 
     @property
     def is_steered(self) -> bool:
@@ -41,8 +54,8 @@ class Rate:
 
     def cut(self, factor: float) -> None:
         if self._is_cut_in_place:
-            cell = backend.cell(self._variable)
-            backend.write(cell, backend.read(cell) * factor)
+            for cell in map(backend.cell, self._variables):
+                backend.write(cell, backend.read(cell) * factor)
         else:
             self._cuts *= factor
 

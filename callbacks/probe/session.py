@@ -10,8 +10,9 @@ import numpy as np
 from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe import plan
-from keras_gd.callbacks.probe.count import Count
+from keras_gd.callbacks.probe.count import Count, require_countable
 from keras_gd.callbacks.probe.driver import Output, driver_for
+from keras_gd.callbacks.probe.late_builds import LateBuilds
 from keras_gd.callbacks.probe.rate import Rate
 from keras_gd.stop.verdict import LossTrend
 from keras_gd.support import keras_internals as internals
@@ -58,6 +59,7 @@ class Session:
         self._history = getattr(model, "history", None)
         self.batch: Any = None
         self._unheard: list[Output] = []
+        self._late_builds = LateBuilds(model)
 
     @classmethod
     def join(cls, listener: Listener) -> Session:
@@ -91,7 +93,7 @@ class Session:
         return Snapshot(self.variables() + self.model.metrics_variables)
 
     def build(self) -> None:
-        """Creates the variables that the first step would create."""
+        """Creates the variables that Keras's own first step would create."""
         batch = self.sample[0]
         if self.has_stock_step and not self.model.optimizer.built and batch is not None:
             with backend.scope_of(self.model):
@@ -169,8 +171,8 @@ class Session:
         batch = self.driver.next_batch() if is_single else None
         if is_sample:
             self.sample.append(self.driver.whole(batch))
-            for listener in self.listeners if not self.steps else []:
-                listener.before_first_step()
+            if not self.steps:
+                self._prepare(batch)
         if self._has_stale_metrics:
             self.driver.attach()
             self.model.reset_metrics()
@@ -189,6 +191,19 @@ class Session:
         if is_new or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
         return count
+
+    def _prepare(self, batch: Any) -> None:
+        if internals.is_several(self.model.optimizer):
+            self.build()  # Only then may it know its optimizers.
+            require_countable(self.model.optimizer)
+        if not self.has_stock_step and self._late_builds.are_pending:
+            self.driver.trace_ahead(batch, self.rate.is_steered)
+        for listener in self.listeners:
+            listener.before_first_step()
+
+    def _tell_of_growth(self) -> None:
+        for listener in self.listeners:
+            listener.grown()
 
     def _claim_sample(self) -> bool:
         """Whether the next batch joins the sample."""
@@ -209,7 +224,8 @@ class Session:
             return self.driver.loop(details, steerings)
         batch = self.driver.next_batch() if batch is None else batch
         steering = np.array(self.rate.steering(count.expected(0))) if is_steered else None
-        output = self.driver.step(details[0], batch, steering)
+        with self._late_builds.watched(self._tell_of_growth):
+            output = self.driver.step(details[0], batch, steering)
         return output if self.is_guarded else output._replace(batch=None)  # Or it would fill the memory.
 
     def deliver(self) -> None:

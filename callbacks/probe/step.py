@@ -10,6 +10,7 @@ import keras
 
 from keras_gd.backends import backend
 from keras_gd.backends.base import entries
+from keras_gd.callbacks.probe.batch_loss import BatchLoss
 from keras_gd.callbacks.probe.call_order import CallOrder
 from keras_gd.callbacks.probe.row import Applied, Detail, Norms
 from keras_gd.support import keras_internals as internals
@@ -45,7 +46,12 @@ def optimizers_of(model: keras.Model) -> list[keras.Optimizer]:
     """`model.optimizer`, then those that a custom `train_step` keeps beside it, as a GAN's does."""
     held = [model.optimizer] + ([] if IS_STATELESS else list(vars(model).values()))
     found = {id(item): item for item in held if isinstance(item, keras.Optimizer)}
-    wrapped = {id(internals.inner(item)) for item in found.values() if internals.inner(item) is not item}
+    wrapped = {
+        id(part)
+        for item in found.values()
+        for part in (internals.inner(item), *internals.movers(item))
+        if part is not item
+    }
     return [item for key, item in found.items() if key not in wrapped]
 
 
@@ -82,16 +88,13 @@ class ProbedStep:
         self._layout: Layout = []
         method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
         self._order = CallOrder(model) if detail is Detail.MOVES else None
+        self._loss = BatchLoss(model)
         self.patches: list[Patch] = [
             *(self._order.taps if self._order else []),
             *((o, method, functools.partial(tap, o, getattr(o, method))) for o in optimizers_of(model)),
-            *(
-                (m, "update_state", functools.partial(self._track, m.update_state))
-                for m in internals.loss_trackers(model)
-            ),
+            *self._loss.taps,
         ]
-        if steered:
-            owner = internals.inner(model.optimizer)
+        for owner in internals.movers(model.optimizer) if steered else []:
             steer = functools.partial(self._steer, getattr(owner, internals.RATE_METHOD))
             self.patches.append((owner, internals.RATE_METHOD, steer))
 
@@ -100,17 +103,18 @@ class ProbedStep:
         *state, batch = arguments
         if self.is_steered:
             batch, self._steering = batch
-        self._replica.loss, self._replica.sections = None, []
+        self._replica.sections = []
+        self._loss.forget()
         result = self._train_step(*state, batch)
         logs = (result[0] if state else result) or {}
-        loss, samples = self._replica.loss or ((logs["loss"], 1) if "loss" in logs else (0, 0))
+        loss, samples = self._loss.take(logs)
         loss, samples = backend.scalar(loss, xp.mean), backend.scalar(samples, xp.sum)
         # Keras averages the vector over replicas, which may have unequal shares of the batch.
         vector = backend.vector(
             [loss * samples, samples], *(section.fetch() for section in self._replica.sections)
         )
         self._layout = [(section.optimizer, section.variables) for section in self._replica.sections]
-        self._replica.loss = self._replica.sections = None
+        self._replica.sections = None
         logs = {**logs, VECTOR: vector if isinstance(vector, list) else xp.stack([vector])}
         return (logs, result[1]) if state else logs
 
@@ -119,10 +123,6 @@ class ProbedStep:
         if self._order:
             self._order.learn()
         return functools.partial(_decode, self._detail, self._layout, self._order)
-
-    def _track(self, update_state: Callable[..., None], values: Array, sample_weight: Array = None) -> None:
-        self._replica.loss = values, 1 if sample_weight is None else sample_weight
-        update_state(values, sample_weight=sample_weight)
 
     def _steer(self, own_rate: Callable[[], Array]) -> Array:
         rate = own_rate()
@@ -174,7 +174,7 @@ class ProbedStep:
     ) -> Callable[[], None]:
         """Reads what is needed from before an `apply`, and returns what to call after it."""
         counter = backend.cell(internals.calls(optimizer))
-        count, rate = backend.copy(counter), backend.scalar(optimizer.learning_rate) + 0
+        count, rate = backend.copy(counter), backend.scalar(internals.movers(optimizer)[0].learning_rate) + 0
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None and self._detail]
         variables, parts = [variable for _, variable in pairs], []
         cells = [backend.cell(variable) for variable in variables if self._detail is Detail.MOVES]

@@ -21,8 +21,8 @@ class TensorFlowDriver(Driver):
         super().__init__(model)
         self._strategy = model.distribute_strategy
         self.is_chief = self._strategy.extended.should_save_summary is not False
-        is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
-        self._may_nest = not is_eager and self._strategy.num_replicas_in_sync == 1
+        self._is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
+        self._may_nest = not self._is_eager and self._strategy.num_replicas_in_sync == 1
 
     def next_batch(self) -> Any:
         if self.model.steps_per_execution == 1 and isinstance(self._batches, tf.data.Iterator):
@@ -45,6 +45,11 @@ class TensorFlowDriver(Driver):
             return None if isinstance(part, tf.experimental.Optional) else part
 
         return tf.nest.map_structure(join, batch)
+
+    def trace_ahead(self, batch: Any, steered: bool) -> None:
+        if not self._is_eager:
+            step = tf.function(functools.partial(_step, self._traced(Detail.LOSS, steered)), autograph=False)
+            step.get_concrete_function((batch, self._tensor(np.zeros(2))) if steered else batch)
 
     def can_loop(self) -> bool:
         # The logs of an earlier step give the loop its shapes.

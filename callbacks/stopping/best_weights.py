@@ -23,8 +23,12 @@ class BestWeights:
             start, self._start = self._start, Snapshot(self._session.weights())
             is_end_better = interval.updates > 1 and not interval.last_loss >= interval.first_loss
             if f < self._f:
-                self._best = self._start if is_end_better or not start.values else start
+                self._best = self._start if is_end_better else start
         self._f = min(self._f, f)
+
+    def grown(self) -> None:
+        for snapshot in self._best, self._start:
+            snapshot.extend(self._session.weights())
 
     def rolled_back(self) -> None:
         self._start = self._best if self._is_validation else Snapshot(self._session.weights())

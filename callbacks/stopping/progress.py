@@ -42,7 +42,7 @@ class Progress:
 
     def close(self) -> None:
         trend = self._session.trend
-        if trend.count and (start := trend.fallen_from()) is not None:
+        if trend.count and math.isfinite(trend.level) and (start := trend.fallen_from()) is not None:
             _falls[self._session.model] = start, trend.level
 
     def fell_unseen(self) -> bool:

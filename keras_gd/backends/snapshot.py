@@ -22,8 +22,16 @@ class Snapshot:
     """The values that the variables hold now, kept on their device."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
-        self.variables = list(variables)
-        self.values = [backend.copy(backend.cell(variable)) for variable in self.variables]
+        self.variables: list[Variable] = []
+        self.values: list[Array] = []
+        self.extend(variables)
+
+    def extend(self, variables: Sequence[Variable]) -> None:
+        """Adds those that it lacks, with their values of now."""
+        known = set(map(id, self.variables))
+        new = [variable for variable in variables if id(variable) not in known]
+        self.variables += new
+        self.values += [backend.copy(backend.cell(variable)) for variable in new]
 
     def restore(self, only: Sequence[Variable] | None = None) -> None:
         chosen = set(map(id, self.variables if only is None else only))

@@ -82,6 +82,7 @@ class RuleOptimizer(PatientOptimizer):
         if self.built:
             return
         variables = checks.variables(variables)
+        internals.name_apart(self)
         super().build(variables)
         internals.extend_overflow_check(self, backend.on_all_replicas)
         workings = self._workings

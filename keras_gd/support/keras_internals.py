@@ -86,6 +86,15 @@ def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
+def is_several(optimizer: keras.Optimizer) -> bool:
+    return isinstance(inner(optimizer), keras.optimizers.MultiOptimizer)
+
+
+def movers(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """Those that move the weights, each at its own rate. A `MultiOptimizer` may know them only once built."""
+    return list(inner(optimizer).optimizers) if is_several(optimizer) else [inner(optimizer)]
+
+
 def calls(optimizer: keras.Optimizer) -> Variable:
     """The count of `apply` calls that were not skipped. Under accumulation, several make one update."""
     return inner(optimizer)._iterations
@@ -102,11 +111,11 @@ def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Vari
 
 def holds_averages(optimizer: keras.Optimizer) -> bool:
     """Whether the weights are their moving averages, as the end of `fit` leaves them under `use_ema`."""
-    owner = inner(optimizer)
-    averages = getattr(owner, "_model_variables_moving_average", ())
-    return bool(averages) and all(
+    owners = [owner for owner in movers(optimizer) if getattr(owner, "_model_variables_moving_average", ())]
+    return bool(owners) and all(
         average is None or np.array_equal(weight.numpy(), average.numpy().astype(weight.dtype))
-        for weight, average in zip(built_for(owner), averages, strict=True)
+        for owner in owners
+        for weight, average in zip(built_for(owner), owner._model_variables_moving_average, strict=True)
         if weight.trainable
     )
 
@@ -126,6 +135,8 @@ def fresh_copy(
 ) -> Any:
     """An unbuilt optimizer with the same settings, but for `changes`. For each (variable, stand-in), the
     stand-in is excluded from weight decay as the variable is, which the config does not record."""
+    if is_several(optimizer):
+        raise ValueError("`optimizer` must have one learning rate here. Received a `MultiOptimizer`.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About saving a rate that is a lambda.
         copy = type(optimizer).from_config(optimizer.get_config() | changes)
@@ -169,10 +180,11 @@ def with_mask(output: Array, mask: Array | None) -> Array:
     return output
 
 
-def loss_trackers(model: keras.Model) -> list[keras.Metric]:
-    """The metrics that a step hands its batch's loss to."""
-    metrics = {id(metric): metric for metric in [model._loss_tracker, *model.metrics]}
-    return [m for m in metrics.values() if m.name == "loss" and isinstance(m, keras.metrics.Mean)]
+def plain_means(model: keras.Model) -> list[keras.Metric]:
+    """The metrics that a step may hand its batch's loss to."""
+    metrics = {id(metric): metric for metric in [model._loss_tracker, *model.metrics, *model._metrics]}
+    means = [m for m in metrics.values() if isinstance(m, keras.metrics.Mean)]
+    return [m for m in means if m.name == "loss" or type(m).update_state is keras.metrics.Mean.update_state]
 
 
 def metric_named(model: keras.Model, name: str) -> keras.Metric | None:
@@ -247,6 +259,18 @@ def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[
     if scaler is not None and scaler.inner_optimizer is optimizer:
         check = scaler.check_finite
         vars(scaler)["check_finite"] = lambda gradients: on_all_replicas(check(gradients))
+
+
+def name_apart(optimizer: keras.Optimizer) -> None:
+    """If a `MultiOptimizer` is building it beside one of the same name, numbers it by its place there. A
+    state tree, as for `OrbaxCheckpoint`, needs distinct paths."""
+    owner = (_locals_of("build", module="keras.src.optimizers.multi") or {}).get("self")
+    if owner is not None and optimizer in owner.optimizers:
+        place, name = owner.optimizers.index(optimizer), optimizer.name
+        if any(other.name == name for other in owner.optimizers[:place]):
+            optimizer.name = f"{name}_{place}"
+            for variable in optimizer.variables:
+                variable._path = f"{optimizer.name}/{variable.name}"
 
 
 def _locals_of(function: str, module: str = "keras.") -> Any:

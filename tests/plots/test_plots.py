@@ -227,3 +227,6 @@ def test_diverging_runs_leave_a_models_statistics_sound():
     plots.learning_rates(loss, model.trainable_variables, [10])
     assert minimize(loss, model.trainable_variables, GD(10)).status == "diverged"
     assert abs(layers[1].moving_mean.numpy()).max() < 1
+    with pytest.raises(ZeroDivisionError):
+        minimize(loss, model.trainable_variables, GD(0.01), callback=lambda now: 1 / (100 - now.nit))
+    assert abs(layers[1].moving_mean.numpy()).max() < 1

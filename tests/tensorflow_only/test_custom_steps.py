@@ -7,7 +7,7 @@ import scipy.sparse
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from keras_gd import GD, AutoGD, Momentum, stop
+from keras_gd import GD, AutoGD, Momentum, find_learning_rate, stop
 from keras_gd.callbacks import GradientNorms, Rollback, Schedule, StopWhen
 from tests.models import fit_ones, fit_rows
 
@@ -182,3 +182,54 @@ def test_a_layer_that_only_training_uses():
     model.compile(GD(), "mse")
     fit_ones(model, Rollback())
     assert len(model.trainable_weights) == 4
+
+
+class Renamed(Custom):
+    """As the VAE of Keras's examples has it."""
+
+    def __init__(self):
+        super().__init__()
+        self.other, self.total = keras.metrics.Mean(name="kl_loss"), keras.metrics.Mean(name="total_loss")
+
+    def report(self, loss):
+        self.total.update_state(loss)
+        self.other.update_state(100.0)
+        return {"kl_loss": self.other.result(), "loss": self.total.result()}
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_a_tracker_of_another_name_gives_each_batch_its_own_loss(run_eagerly):
+    model, done = Renamed(), StopWhen(stop.absolute_f(0.5), every=1)
+    model.compile(GD(0), run_eagerly=run_eagerly)
+    fit_rows(model, [9, 1, 5, 2, 2, 7], done)  # The running means begin 9, 5, 5.
+    assert done.stopped_at == 5
+
+
+class Unbuilt(Custom):
+    """Its layer is built by its first step. The loss is x·k², from k = 2."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = keras.layers.Dense(1, use_bias=False, kernel_initializer=keras.initializers.Constant(2))
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(data[0]) * tf.reduce_sum(self.layer(tf.ones((1, 1))) ** 2)
+            scaled = self.optimizer.scale_loss(loss)
+        self.optimizer.apply(tape.gradient(scaled, self.layer.weights), self.layer.weights)
+        return self.report(loss)
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_what_the_first_step_creates_is_restored_to_its_start(run_eagerly):
+    def new(optimizer):
+        model = Unbuilt()
+        model.compile(optimizer, run_eagerly=run_eagerly)
+        return model
+
+    swept, guarded, best = new(GD()), new(keras.optimizers.LossScaleOptimizer(GD(4), 8)), new(GD(4))
+    find_learning_rate(swept, np.ones((20, 1), "float32"), np.ones(20), updates=20, batch_size=1)
+    fit_ones(best, StopWhen(restore_best_weights=True), batches=60)
+    assert swept.layer.kernel.numpy() == best.layer.kernel.numpy() == 2
+    fit_ones(guarded, Rollback(retries=0), batches=160, batch_size=16)
+    assert (guarded.layer.kernel.numpy(), guarded.optimizer.dynamic_scale.numpy()) == (2, 8)
