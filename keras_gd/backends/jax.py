@@ -90,6 +90,9 @@ def _norms(arrays: list[Array], origins: list[Array] | None) -> Array:
 
 
 class JaxArrays(Arrays):
+    def is_dear_to_share(self, x: Array) -> bool:
+        return x.size >= LARGE
+
     def scale(self, factor: Array, x: Array) -> Array:
         return factor.astype(x.dtype) * x
 

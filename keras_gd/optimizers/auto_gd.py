@@ -44,9 +44,14 @@ class AutoRule(UpdateRule):
         m = average(xp, xp.scale(fade, m), g, self.beta)
         v = average(xp, fade * fade * v, xp.inner(g, g), self.rho)
         s = xp.scale(memory, s) + xp.scale(gamma, g)
-        # No epsilon, which would tie the rule to the scale of the loss.
-        move = xp.scale(-d * gamma / xp.sqrt(xp.where(v == 0, math.inf, v)), m)
-        return move, (m, v, s, travel + move)
+
+        def move_unless(is_unseen: Array) -> Array:
+            # No epsilon, which would tie the rule to the scale of the loss.
+            return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, math.inf, v)), m)
+
+        move = move_unless(v == 0)
+        # The same in other words, which the compiler then computes in each array's own pass.
+        return move, (m, v, s, travel + (move_unless(v <= 0) if xp.is_dear_to_share(v) else move))
 
     def constrained(self, xp: Arrays, state: State, correction: Array) -> State:
         return (*state[:3], state[3] + correction)

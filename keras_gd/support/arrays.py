@@ -42,6 +42,10 @@ class Arrays:
     def dtype(self, x: Array) -> str:
         return self.library.result_type(x).type.__name__  # `name` takes ten times as long.
 
+    def is_dear_to_share(self, x: Array) -> bool:
+        """Whether a result like x costs less to compute twice than to keep in fresh memory for two uses."""
+        return False
+
     def scale(self, factor: Array, x: Array) -> Array:
         """A real factor times an array that may be complex."""
         return factor * x
