@@ -39,9 +39,10 @@ def start(size):
 
 def our_momentum(size, updates, wrap=lambda f: f):
     f, x0, rule = wrap(rosenbrock(tf.reduce_sum)), start(size), stop.max_iterations(updates)
+    optimizer = Momentum(RATE, BETA)
 
     def run():
-        assert minimize(f, x0, Momentum(RATE, BETA), stop=rule, progress=False).nit == updates
+        assert minimize(f, x0, optimizer, stop=rule, progress=False).nit == updates
 
     return run
 

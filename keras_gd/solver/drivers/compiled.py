@@ -17,7 +17,15 @@ from keras_gd.solver.methods.base import Point
 from keras_gd.support.arrays import Array
 
 CHUNK_SECONDS = 0.2  # Ctrl-C is not seen during a chunk.
-_programs: graphs.Recent[Any] = graphs.Recent(16)
+
+
+@dataclasses.dataclass
+class _Program:
+    function: Any
+    ticks: int  # That a chunk may take, as the latest chunks have shown.
+
+
+_programs: graphs.Recent[_Program] = graphs.Recent(16)
 
 
 class Chunk(NamedTuple):
@@ -39,10 +47,10 @@ class Compiled:
         layout = _described(dataclasses.replace(loop, xp=SYMBOLIC), values)
         self._settings = [tf.convert_to_tensor(value) for value in values]
         self._run, self._tensors = run, _as_tensors(run)
-        self._rows, self._ticks = rows, ticks
+        self._rows = rows
         self._lowest: tuple[float, Run, int] | None = None
         shapes = tuple((x.dtype, tuple(x.shape)) for x in tf.nest.flatten([self._settings, self._tensors]))
-        self._program = _programs.get((layout, shapes, rows), lambda: self._traced(layout))
+        self._program = _programs.get((layout, shapes, rows), lambda: _Program(self._traced(layout), ticks))
 
     def _traced(self, layout: Any) -> Any:
         rows = self._rows
@@ -59,18 +67,19 @@ class Compiled:
     def _call(self, run: Run, ticks: int, floor: float, ceiling: float) -> Chunk:
         """Past TensorFlow's check of the arguments, which `_traced` has passed for these shapes."""
         limits = tf.constant(np.array([ticks, floor, ceiling], float))
-        inputs = [*self._settings, *tf.nest.flatten(run), limits, *self._program.captured_inputs]
-        return self._program.inference_fn.call_preflattened(inputs)
+        function = self._program.function
+        inputs = [*self._settings, *tf.nest.flatten(run), limits, *function.captured_inputs]
+        return function.inference_fn.call_preflattened(inputs)
 
     def advance(self, run: Run, most: float, floor: float, ceiling: float) -> Chunk:
         """Up to `most` ticks, for as long as no rule holds and f stays between `floor` and `ceiling`."""
         before = self._tensors if run is self._run else _as_tensors(run)
-        ticks, began = int(min(most, self._ticks, self._rows or math.inf)), time.perf_counter()
+        ticks, began = int(min(most, self._program.ticks, self._rows or math.inf)), time.perf_counter()
         tensors = self._call(before, ticks, floor, ceiling)
         chunk = _as_arrays(tensors)
-        if chunk.ticks == self._ticks:
+        if chunk.ticks == self._program.ticks:
             growth = min(CHUNK_SECONDS / (time.perf_counter() - began), 30)
-            self._ticks = min(max(1, int(growth * ticks)), 2**30)
+            self._program.ticks = min(max(1, int(growth * ticks)), 2**30)
         if self._lowest is None or chunk.lowest < self._lowest[0]:
             self._lowest = chunk.lowest, before, int(chunk.ticks)
         self._run, self._tensors = chunk.run, tensors.run
