@@ -87,10 +87,13 @@ class _Sweep(Listener):
     def before_first_step(self) -> None:
         self.session.build()
         self.start = self.session.state()
+        self.grown()
 
     def grown(self) -> None:
         assert self.start is not None
-        self.start.extend(self.session.variables())
+        own = set(map(id, self.model.optimizer.variables))  # It is a copy. A GAN's second optimizer is not.
+        others = [variable for variable in self.session.optimizer_state() if id(variable) not in own]
+        self.start.extend(self.session.variables() + others)
 
     def due(self) -> float:
         return self.session.count.made + 1

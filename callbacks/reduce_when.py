@@ -65,4 +65,4 @@ class ReduceWhen(RuleCallback):
         if not finders:
             return math.nan
         self.session.driver.attach()
-        return min(finder.found_rate for finder in finders)
+        return max(finder.found_rate for finder in finders)  # One for frozen layers finds none.

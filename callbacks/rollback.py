@@ -8,7 +8,6 @@ from keras_gd.callbacks.blow_ups import Judge
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.rate import checked_factor
 from keras_gd.callbacks.probe.row import Row
-from keras_gd.callbacks.probe.step import optimizers_of
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 
@@ -150,11 +149,8 @@ class Rollback(Listener):
         self.say(message)
 
     def _variables(self) -> list[Any]:
-        """All but the rates, whose cuts must outlast a rollback."""
-        optimizers = optimizers_of(self.session.model)
-        rates = {id(internals.rate_variable(one)) for own in optimizers for one in internals.movers(own)}
-        state = [v for optimizer in optimizers for v in optimizer.variables if id(v) not in rates]
-        return self.session.variables() + state
+        """Cuts of the rate must outlast a rollback."""
+        return self.session.variables() + self.session.optimizer_state()
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._variables())

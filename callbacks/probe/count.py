@@ -68,6 +68,11 @@ class Count:
 
 
 def require_countable(optimizer: keras.Optimizer) -> None:
+    if not internals.movers(optimizer):
+        raise ValueError(
+            "This `MultiOptimizer` does not know its optimizers yet. Give it an `OptimizerMap`, or call "
+            "`model.optimizer.build(model.trainable_variables)` before `fit`."
+        )
     if any(mover.gradient_accumulation_steps for mover in internals.movers(optimizer)):
         raise ValueError(
             "keras_gd's callbacks cannot count the updates of a `MultiOptimizer` whose optimizers have "

@@ -14,6 +14,7 @@ from keras_gd.callbacks.probe.count import Count, require_countable
 from keras_gd.callbacks.probe.driver import Output, driver_for
 from keras_gd.callbacks.probe.late_builds import LateBuilds
 from keras_gd.callbacks.probe.rate import Rate
+from keras_gd.callbacks.probe.step import optimizers_of
 from keras_gd.stop.verdict import LossTrend
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Variable
@@ -88,6 +89,13 @@ class Session:
         """All that a call of the model can change: also its seeds, and a stateful layer's states."""
         self.driver.attach()
         return self.model.variables + internals.recurrent_states(self.model) + backend.buffers(self.model)
+
+    def optimizer_state(self) -> list[Variable]:
+        """That of each of the model's optimizers, without the rates."""
+        self.driver.attach()
+        optimizers = optimizers_of(self.model)
+        rates = {id(internals.rate_variable(one)) for own in optimizers for one in internals.movers(own)}
+        return [v for optimizer in optimizers for v in optimizer.variables if id(v) not in rates]
 
     def state(self) -> Snapshot:
         return Snapshot(self.variables() + self.model.metrics_variables)

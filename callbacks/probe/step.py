@@ -104,15 +104,12 @@ class ProbedStep:
         if self.is_steered:
             batch, self._steering = batch
         self._replica.sections = []
-        self._loss.forget()
+        self._loss.begin(state[0] if state else None)
         result = self._train_step(*state, batch)
         logs = (result[0] if state else result) or {}
-        loss, samples = self._loss.take(logs)
-        loss, samples = backend.scalar(loss, xp.mean), backend.scalar(samples, xp.sum)
         # Keras averages the vector over replicas, which may have unequal shares of the batch.
-        vector = backend.vector(
-            [loss * samples, samples], *(section.fetch() for section in self._replica.sections)
-        )
+        sums = self._loss.end(logs, result[1] if state else None)
+        vector = backend.vector(sums, *(section.fetch() for section in self._replica.sections))
         self._layout = [(section.optimizer, section.variables) for section in self._replica.sections]
         self._replica.sections = None
         logs = {**logs, VECTOR: vector if isinstance(vector, list) else xp.stack([vector])}

@@ -103,6 +103,10 @@ class Backend:
         """Whether tensors are symbols now, so that their values cannot be seen."""
         raise NotImplementedError
 
+    def current_trace(self) -> Any:
+        """Differs inside a traced loop, branch or function, whose tensors cannot leave it."""
+        return None
+
     def is_compiling(self) -> bool:
         """Whether the trace is for a compiler that takes it whole."""
         return self.is_tracing()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import keras
 import numpy as np
@@ -107,6 +108,9 @@ class JaxBackend(Backend):
 
     def is_tracing(self) -> bool:
         return isinstance(jnp.zeros(()), jax.core.Tracer)
+
+    def current_trace(self) -> Any:
+        return jax.extend.core.get_opaque_trace_state()
 
     def is_ready(self, value: Any, shape: tuple[int, ...], dtype: str) -> bool:
         return (

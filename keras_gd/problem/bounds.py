@@ -25,6 +25,13 @@ class Box(NamedTuple):
         """NaN stays NaN, which XLA's minimum and maximum do not promise."""
         return xp.where(x < self.lower, self.lower, xp.where(x > self.upper, self.upper, x))
 
+    def folded(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x, mirrored at the bounds until it is inside, and for each number whether that has turned it."""
+        width, edge = self.upper - self.lower, np.clip(x, *self)
+        beyond = np.where(width > 0, abs(x - edge) % (2 * width), 0)
+        inwards = np.where(beyond > width, 2 * width - beyond, beyond)
+        return edge - np.sign(x - edge) * inwards, (x != edge) & (beyond <= width)
+
     def off_the_bounds(self, x: np.ndarray) -> np.ndarray:
         """x, with each number that is on a bound moved a little inside."""
         step = 0.01 * np.minimum(np.maximum(abs(x), 1), self.upper - self.lower)

@@ -8,6 +8,7 @@ import numpy as np
 from keras_gd import optimizers
 from keras_gd.problem import Problem
 from keras_gd.problem.bounds import Box
+from keras_gd.problem.smoothness import SINGLE
 from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Course, Driver, Ending
@@ -121,7 +122,7 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
             outcome = xp.when(_is_untested(outcome), tested, outcome)
             finding = outcome.look.finding
             is_lower = (finding == Finding.LOWER) | (finding == Finding.LOWER_OFF_THE_GRADIENT)
-            if problem.differences is not None:
+            if problem.differences is not None and problem.eps < SINGLE:
                 is_lower = is_lower | _gains_a_little(loop, outcome)
             resumes = is_lower & (outcome.course.ending == Ending.STUCK) & isinstance(loop.method, LBFGS)
             resumes = resumes & xp.isfinite(xp.largest(outcome.look.seen.g))

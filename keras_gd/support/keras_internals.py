@@ -11,6 +11,7 @@ import numpy as np
 from keras.src.backend import compute_output_spec
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.metrics.reduction_metrics import reduce_to_samplewise_values
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.utils.python_utils import is_default
 
@@ -185,6 +186,11 @@ def plain_means(model: keras.Model) -> list[keras.Metric]:
     metrics = {id(metric): metric for metric in [model._loss_tracker, *model.metrics, *model._metrics]}
     means = [m for m in metrics.values() if isinstance(m, keras.metrics.Mean)]
     return [m for m in means if m.name == "loss" or type(m).update_state is keras.metrics.Mean.update_state]
+
+
+def weighted(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The two arrays whose sums a `Mean` adds up."""
+    return reduce_to_samplewise_values(values, weights, keras.ops.mean, "float32")
 
 
 def metric_named(model: keras.Model, name: str) -> keras.Metric | None:

@@ -239,7 +239,7 @@ def test_an_exact_fit_with_weights_that_start_and_end_at_zero(dtype, rule):
     assert result.success and result.x == pytest.approx(best, abs=1e-4)
 
 
-def test_a_plain_bowl_in_float32_is_spared_the_search_along_its_axes():
+def test_a_plain_bowl_in_float32_is_spared_the_search_for_a_valley():
     f, _ = least_squares(np.ones(40), 1, "float32")
     result = minimize(f, np.zeros(40, "float32"))
     assert result.success and result.nfev < 4 * 40
@@ -339,3 +339,38 @@ def test_a_gradient_that_is_lost_on_the_way_is_named(start):
     y = np.exp(-((t / 3) ** 0.7))
     result = minimize(lambda p: tf.reduce_sum((tf.exp(-((t / p[0]) ** p[1])) - y) ** 2), start)
     assert result.status == "stalled" and "gradient is not finite" in result.message
+
+
+@pytest.mark.parametrize(
+    ("gradient", "dtype", "slack"),
+    [("autodiff", "float32", 0), ("autodiff", "float64", 1e-6), ("central", "float32", 0)],
+)
+def test_an_exact_penalty_beside_a_number_that_is_held(gradient, dtype, slack):
+    rng = np.random.default_rng(0)
+    a, y, c, e = (rng.normal(size=shape).astype(dtype) for shape in [(60, 8), 60, (3, 8), 3])
+    total = tf.reduce_sum if gradient == "autodiff" else np.sum
+    rows = np.vstack([c, np.eye(8)[-1]])
+    best = np.linalg.solve(np.block([[a.T @ a, rows.T], [rows, np.zeros((4, 4))]]), np.r_[a.T @ y, e, 1])[:8]
+
+    def f(x):
+        return total((total(a * x, -1) - y) ** 2) + 6e4 * total(abs(total(c * x, -1) - e))
+
+    bounds = [(None, None)] * 7 + [(1 - slack, 1 + slack)]
+    result = minimize(f, np.ones(8, dtype), gradient=gradient, bounds=bounds)
+    assert result.success and result.fun == pytest.approx(np.sum((a @ best - y) ** 2), rel=2e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_kink_beside_a_small_number_whose_logarithm_is_taken(dtype):
+    def f(x):
+        return (x[0] - 3) ** 2 + 9 * x[1] ** 2 + 1000 * abs(x[0] - x[1]) + np.log(x[2] / 1e-4) ** 2
+
+    result = minimize(f, np.array([2, 1, 1], dtype), gradient="central")
+    assert result.success and result.fun == pytest.approx(8.1, rel=1e-3)
+
+
+def test_an_exact_fit_in_float32_is_spared_the_search_for_a_valley():
+    rng = np.random.default_rng(0)
+    a, y = rng.normal(size=(50, 100)).astype("float32"), rng.normal(size=50).astype("float32")
+    result = minimize(lambda w: tf.reduce_mean((tf.linalg.matvec(a, w) - y) ** 2), 0 * a[0])
+    assert result.success and result.fun < 1e-11 and result.nfev < 1000

@@ -197,9 +197,34 @@ class Renamed(Custom):
         return {"kl_loss": self.other.result(), "loss": self.total.result()}
 
 
+class Unnamed(Renamed):
+    def __init__(self):
+        super().__init__()
+        self.other, self.total = keras.metrics.Mean(), keras.metrics.Mean()
+
+
+class Masked(Renamed):
+    def report(self, loss):
+        self.total.update_state(tf.stack([loss, 1000 * loss * self.total.count]), tf.constant([2.0, 0.0]))
+        return {"loss": self.total.result()}
+
+
+class InParts(Renamed):
+    """The mean of the two parts is the loss, and the last part is not."""
+
+    def report(self, loss):
+        def part(i):
+            self.total.update_state(2 * loss * (1 - i))
+            return [i + 1]
+
+        tf.while_loop(lambda i: i < 2, part, [tf.constant(0.0)])
+        return {"loss": self.total.result()}
+
+
+@pytest.mark.parametrize("kind", [Renamed, Unnamed, Masked, InParts])
 @pytest.mark.parametrize("run_eagerly", [False, True])
-def test_a_tracker_of_another_name_gives_each_batch_its_own_loss(run_eagerly):
-    model, done = Renamed(), StopWhen(stop.absolute_f(0.5), every=1)
+def test_any_tracker_gives_each_batch_its_own_loss(kind, run_eagerly):
+    model, done = kind(), StopWhen(stop.absolute_f(0.5), every=1)
     model.compile(GD(0), run_eagerly=run_eagerly)
     fit_rows(model, [9, 1, 5, 2, 2, 7], done)  # The running means begin 9, 5, 5.
     assert done.stopped_at == 5
@@ -233,3 +258,28 @@ def test_what_the_first_step_creates_is_restored_to_its_start(run_eagerly):
     assert swept.layer.kernel.numpy() == best.layer.kernel.numpy() == 2
     fit_ones(guarded, Rollback(retries=0), batches=160, batch_size=16)
     assert (guarded.layer.kernel.numpy(), guarded.optimizer.dynamic_scale.numpy()) == (2, 8)
+
+
+class TwoOptimizers(Custom):
+    def __init__(self):
+        super().__init__()
+        self.second = Momentum(0.1)
+
+    def update(self, gradients, x):
+        super().update(gradients, x)
+        self.second.apply(gradients, [self.w])
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_the_finder_leaves_a_second_optimizer_as_it_was(run_eagerly):
+    model = TwoOptimizers()
+    model.compile(GD(), run_eagerly=run_eagerly)
+    find_learning_rate(model, np.ones((20, 1), "float32"), np.ones(20), updates=20, batch_size=1)
+    assert [variable.numpy() for variable in model.second.variables] == [0, 0.1, 0]
+
+
+def test_a_multi_optimizer_that_only_a_custom_step_builds_is_refused():
+    model, own = Custom(), GD()
+    model.compile(keras.optimizers.MultiOptimizer(lambda variable: own))
+    with pytest.raises(ValueError, match=r"optimizer\.build"):
+        fit_ones(model, Schedule("linear"))

@@ -88,6 +88,9 @@ class TensorFlowBackend(Backend):
     def is_tracing(self) -> bool:
         return not tf.executing_eagerly()
 
+    def current_trace(self) -> Any:
+        return tf.compat.v1.get_default_graph() if self.is_tracing() else None
+
     def is_compiling(self) -> bool:
         return bool(tf.__internal__.get_enclosing_xla_context())
 

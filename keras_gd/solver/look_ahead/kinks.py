@@ -26,7 +26,7 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
 
 def _probed(scout: Scout, look: Look, point: Point, size: Array) -> tuple[Look, list[Point], Array]:
-    """A point on either side, and whether there is a kink between them."""
+    """A point on either side, and whether there may be a kink between them."""
     xp, probes, bend, defect = scout.xp, [], 0.0, 0.0
     for side in 1, -1:
         look, probe = scout.probe(look, point.x + side * STEP * size * scout.pattern)
@@ -35,7 +35,7 @@ def _probed(scout: Scout, look: Look, point: Point, size: Array) -> tuple[Look, 
         bend = bend + xp.dot(probe.g - point.g, move)
         defect = defect + probe.f - point.f - xp.dot(probe.g + point.g, move) / 2
         probes.append(probe)
-    return look, probes, abs(defect) > 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f)
+    return look, probes, xp.no(abs(defect) <= 0.01 * abs(bend) + 100 * scout.space.eps * abs(point.f))
 
 
 def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -49,9 +49,8 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         look, probes, is_kink = _probed(scout, look, here, size)
     # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
-    for search in (
-        [strides.downhill] if strides.suits(scout) else [creases.along_creases, _along_creases_by_reach]
-    ):
+    by_creases = [creases.along_creases, _along_creases_by_reach]
+    for search in [strides.downhill] if strides.suits(scout) else by_creases:
         is_open = is_kink & (look.finding == Finding.NOTHING)
         look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look

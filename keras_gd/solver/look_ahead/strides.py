@@ -21,7 +21,7 @@ def downhill(scout: Scout, look: Look, point: Point, origin: Origin, size: Array
     xp, mirrored = scout.xp, _Mirrored(scout)
     free = scout.on(mirrored.evaluate, mirrored.space)
     method = Shor(mirrored.follow if scout.has_only_values else None)
-    units = STEP * xp.maximum(size, reach(xp, point.x, origin))
+    look, units = _first_strides(scout, look, point, origin, size)
     if scout.has_only_values:
         mirrored.follow(np.diag(units))
     look, start = free.probe(look, point.x)
@@ -33,6 +33,16 @@ def downhill(scout: Scout, look: Look, point: Point, origin: Origin, size: Array
     return scout.weighed(look, point, origin, best, Finding.LOWER)
 
 
+def _first_strides(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> tuple[Look, Array]:
+    """In its own size, a coordinate that is passing through 0 would hardly move. But f may end at 0."""
+    xp, box = scout.xp, scout.space.box
+    size = xp.maximum(size, abs(point.x))
+    wide = xp.maximum(size, reach(xp, point.x, origin))
+    look, probe = scout.probe(look, point.x - STEP * wide * np.sign(point.x))
+    size = xp.where(xp.isfinite(probe.f), wide, size)
+    return look, STEP * (size if box is None else np.minimum(size, 100 * (box.upper - box.lower)))
+
+
 class _Mirrored:
     """f, mirrored at each bound, which makes that one more kink. A clipped stride would leave the others."""
 
@@ -40,19 +50,22 @@ class _Mirrored:
         self._scout, self.space = scout, scout.space._replace(box=None)
 
     def image(self, x: Array) -> Array:
+        return self._folded(x)[0]
+
+    def _folded(self, x: Array) -> tuple[Array, Array]:
         box = self._scout.space.box
-        return x if box is None else 2 * box.clipped(self._scout.xp, x) - x
+        return (x, False) if box is None else box.folded(x)
 
     def follow(self, axes: Array) -> None:
         """Differences along a search's own axes are short only across the kinks."""
         self._steps = DIFFERENCE * axes
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:
-        scout, image = self._scout, self.image(x)
+        scout, (image, is_turned) = self._scout, self._folded(x)
         if scout.has_only_values:
             return np.float64(scout.value(image)), self._by_differences(x)
         _, f, g = scout.point(image)
-        return f, np.where(image == x, g, -g)
+        return f, np.where(is_turned, -g, g)
 
     def _by_differences(self, x: Array) -> Array:
         scout = self._scout

@@ -1,5 +1,7 @@
 """In float32, the short steps of a descent cannot feel the floor of a narrow, slanting valley."""
 
+import functools
+
 import numpy as np
 
 from keras_gd.solver.look_ahead import creases, strides
@@ -12,9 +14,15 @@ FEW = 10  # Up to so many numbers, the search costs little more than to ask if i
 
 
 def along_the_floor(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Not for an exact fit, where all that is left of f is the rounding of x."""
+    look, probe = scout.probe(look, point.x * (1 + 30 * scout.space.eps * scout.pattern))
+    is_open = scout.xp.no(probe.f - point.f > abs(point.f))
+    search = _if_lost if strides.suits(scout) else creases.along_creases
+    return scout.xp.when(is_open, functools.partial(search, scout), look, point, origin)
+
+
+def _if_lost(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Where there is no such valley, a descent from a fair way off comes back to x."""
-    if not strides.suits(scout):
-        return creases.along_creases(scout, look, point, origin)
     xp, is_lost = scout.xp, np.True_
     if scout.size > FEW:
         size = reach(xp, point.x, origin)
