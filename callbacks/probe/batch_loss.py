@@ -76,7 +76,8 @@ class BatchLoss:
         update_state(values, sample_weight=sample_weight)
 
     def _result(self, key: int, result: Callable[[], Array]) -> Array:
-        self._seen.results.append((key, value := result()))
+        value = result()
+        self._seen.results.append((key, value))
         return value
 
 

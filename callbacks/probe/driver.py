@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_gd.backends import backend
 from keras_gd.callbacks.probe.row import Detail
-from keras_gd.callbacks.probe.step import VECTOR, Decoded, Decoder, ProbedStep, patched
+from keras_gd.callbacks.probe.step import VECTOR, Decoded, Decoder, Patch, ProbedStep, patched
 from keras_gd.support.arrays import Array
 
 
@@ -120,6 +120,10 @@ class Driver:
     def _run(self, traced: Traced, batch: Any) -> dict[str, Any]:
         return traced([batch])
 
+    def _inlined(self) -> list[Patch]:
+        """For methods of the model that would hide their update from the taps in a trace of their own."""
+        return []
+
     def _export(self, tensor: Array) -> Callable[[], Array]:
         return lambda: tensor
 
@@ -131,7 +135,9 @@ class Driver:
         cache = self._cache()
         if (detail, steered) not in cache:
             self.attach()  # Keras reads their shardings.
-            step = ProbedStep(self.model, detail, steered, self._export)
+            with patched(inlined := self._inlined()):
+                step = ProbedStep(self.model, detail, steered, self._export)
+            step.patches += [patch for patch in inlined if patch[1] != "train_step"]
             cache[detail, steered] = Traced(step, self._function(step.train_step, steps_per_execution=1))
         self._used[detail] = cache[detail, steered].step
         return cache[detail, steered]

@@ -1,6 +1,8 @@
 """The driver for TensorFlow."""
 
 import functools
+import inspect
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_gd.backends import backend
+from keras_gd.backends.tensorflow.autograph import converted
 from keras_gd.backends.tensorflow.shared import new_handle
 from keras_gd.callbacks.probe.driver import Driver, Output, Steps, Traced
 from keras_gd.callbacks.probe.row import Detail
-from keras_gd.callbacks.probe.step import VECTOR
+from keras_gd.callbacks.probe.step import VECTOR, Patch
 from keras_gd.support.arrays import Array
 
 
@@ -94,6 +97,17 @@ class TensorFlowDriver(Driver):
     def _tensor(self, steering: np.ndarray) -> Array:
         return tf.constant(steering)
 
+    def _inlined(self) -> list[Patch]:
+        methods = {
+            name: one for kind in reversed(type(self.model).__mro__) for name, one in vars(kind).items()
+        }
+        return [
+            (self.model, name, converted(types.MethodType(method.python_function, self.model)))
+            for name, method in methods.items()
+            if isinstance(method, tf.types.experimental.PolymorphicFunction)
+            and (name == "train_step" or _calls_apply(method.python_function))
+        ]
+
     def _export(self, tensor: Array) -> Callable[[], Array]:
         """A custom step may put `apply` in a `tf.cond`, which a tensor can leave only through a variable."""
         if tf.executing_eagerly() or not getattr(tensor.graph, "is_control_flow_graph", False):
@@ -109,6 +123,10 @@ class TensorFlowDriver(Driver):
             return value
 
         return fetch
+
+
+def _calls_apply(function: Callable[..., Any]) -> bool:
+    return inspect.isfunction(function) and bool({"apply", "apply_gradients"} & {*function.__code__.co_names})
 
 
 def _step(traced: Traced, batch: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_gd.backends.tensorflow.autograph import converted
 from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
 from keras_gd.support import arguments
@@ -202,7 +203,7 @@ class Function:
             if tf.is_symbolic_tensor(source) and (source.shape.as_list() or [0])[0] <= _LONGEST_UNPACKED:
                 # A trace forbids `a, b = x`, which would leave many a small f to run eagerly.
                 source._disallow_iteration = lambda: None
-        return sources, self._call(_converted(self.f) if autograph else self.f, sources)
+        return sources, self._call(converted(self.f) if autograph else self.f, sources)
 
     def _placed(self, leaves: list[Array]) -> list[Array]:
         for cell, leaf in zip(self.cells, leaves, strict=False):
@@ -229,12 +230,6 @@ class Function:
 
 def is_tensor(output: Any) -> bool:
     return isinstance(output, tf.Tensor | tf.Variable | keras.Variable)  # Far quicker than `tf.is_tensor`.
-
-
-def _converted(f: Callable[..., Any]) -> Callable[..., Any]:
-    """f with Python's `if`, `for` and `while` on tensors rewritten, and none of our own code."""
-    context = tf.__internal__.autograph.control_status_ctx()
-    return tf.__internal__.autograph.tf_convert(f, type(context)(type(context.status).ENABLED))
 
 
 def _is_about_width(error: Exception) -> bool:

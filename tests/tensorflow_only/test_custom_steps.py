@@ -44,6 +44,13 @@ class Conditional(Custom):
         tf.cond(x[0, 0] > 0, lambda: self.optimizer.apply(gradients, [self.w]), lambda: None)
 
 
+class Decorated(Custom):
+    @tf.function
+    def train_step(self, data):
+        x = data[0] if tf.reduce_sum(data[0]) > 0 else -data[0]
+        return Custom.train_step(self, (x,))
+
+
 class TwoPlayers(keras.Model):
     def __init__(self):
         super().__init__(name="game")
@@ -56,7 +63,7 @@ class TwoPlayers(keras.Model):
         return {"a_loss": self.a * 1}
 
 
-@pytest.mark.parametrize("kind", [Custom, Untracked, Conditional])
+@pytest.mark.parametrize("kind", [Custom, Untracked, Conditional, Decorated])
 @pytest.mark.parametrize("mode", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=str)
 def test_a_custom_step(kind, mode):
     model, norms, done = kind(), GradientNorms(every=1), StopWhen(stop.absolute_f(0.05), every=1)
@@ -283,3 +290,18 @@ def test_a_multi_optimizer_that_only_a_custom_step_builds_is_refused():
     model.compile(keras.optimizers.MultiOptimizer(lambda variable: own))
     with pytest.raises(ValueError, match=r"optimizer\.build"):
         fit_ones(model, Schedule("linear"))
+
+
+class DecoratedHelper(Custom):
+    @tf.function
+    def update(self, gradients, x):
+        self.optimizer.apply(gradients, [self.w])
+
+
+@pytest.mark.parametrize("kind", [Decorated, DecoratedHelper])
+def test_a_schedule_reaches_a_tf_function_that_was_traced_before(kind):
+    model = kind()
+    model.compile(GD(0.25))
+    fit_ones(model)
+    fit_ones(model, Schedule("linear"), batches=2)
+    assert model.w.numpy() == 0.5 * 0.5 * 0.75
