@@ -1,7 +1,7 @@
 """A copy of variables' values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from keras_gd.backends import backend
 from keras_gd.support.arrays import Array, Variable
@@ -18,6 +18,11 @@ def size_of(variables: Sequence[Variable]) -> float:
     return total_norm([backend.read(backend.cell(variable)) for variable in variables])
 
 
+def _key(variable: Variable) -> Hashable:
+    """A buffer of PyTorch's is named by a tuple, which is made anew each time."""
+    return variable if isinstance(variable, tuple) else id(variable)
+
+
 class Snapshot:
     """The values that the variables hold now, kept on their device."""
 
@@ -28,8 +33,8 @@ class Snapshot:
 
     def extend(self, variables: Sequence[Variable]) -> None:
         """Adds those that it lacks, with their values of now."""
-        known = set(map(id, self.variables))
-        new = [variable for variable in variables if id(variable) not in known]
+        known = set(map(_key, self.variables))
+        new = [variable for variable in variables if _key(variable) not in known]
         self.variables += new
         self.values += [backend.copy(backend.cell(variable)) for variable in new]
 

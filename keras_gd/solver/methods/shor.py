@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 class Shor(Method):
     """It strides along a line until f rises, and shrinks its axes across the kink that it has passed.
 
-    It serves the look ahead, and so runs only in NumPy. `tell_axes` hears those of each stride.
+    It serves the look ahead: in NumPy, and without bounds. `tell_axes` hears those of each stride.
     """
 
     tell_axes: Callable[[Array], None] | None = None
@@ -43,7 +43,7 @@ class Shor(Method):
     ) -> Memory:
         """`units` are the first axes. The run ends once a stride changes f by less than `least_change`."""
         axes = (units * np.ones_like(point.x))[..., None] * np.eye(point.x.shape[-1])
-        return _aimed(xp, space, Memory(axes, point.g, point.g, np.float64(1), least_change), point)
+        return _aimed(xp, Memory(axes, point.g, point.g, np.float64(1), least_change), point)
 
     def propose(
         self, xp: Vectors, space: Space, point: Point, memory: Memory, updates: Array
@@ -54,27 +54,27 @@ class Shor(Method):
 
     def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Memory) -> Decision:
         is_finite = xp.isfinite(trial.f) & xp.isfinite(xp.largest(trial.g))
-        has_passed = is_finite & (xp.dot(space.free_gradient(xp, trial), memory.direction) >= 0)
+        has_passed = is_finite & (xp.dot(trial.g, memory.direction) >= 0)
         factor = xp.where(is_finite, xp.where(memory.strides >= 2, GROWTH, 1.0), 0.25)
         memory = memory._replace(length=factor * memory.length, strides=memory.strides + 1)
-        memory = xp.when(has_passed, functools.partial(_dilated, xp, space), memory, trial)
+        memory = xp.when(has_passed, functools.partial(_dilated, xp), memory, trial)
         change = -memory.length * xp.dot(memory.gradient, memory.direction)
         goes_on = (change > memory.least_change) & (xp.largest(trial.x - point.x) > 0)
         return Decision(is_finite, xp.no(goes_on), memory)
 
 
-def _dilated(xp: Vectors, space: Space, memory: Memory, point: Point) -> Memory:
+def _dilated(xp: Vectors, memory: Memory, point: Point) -> Memory:
     size = point.x.shape[-1]
-    normal = xp.times(memory.axes, space.free_gradient(xp, point) - memory.gradient, size)
+    normal = xp.times(memory.axes, point.g - memory.gradient, size)
     normal = np.nan_to_num(normal / xp.norm(normal))
     cut = (1 - 1 / DILATION) * xp.combined(normal, memory.axes, size)
     axes = memory.axes - normal[..., :, None] * cut[..., None, :]
-    return _aimed(xp, space, memory._replace(axes=axes), point)
+    return _aimed(xp, memory._replace(axes=axes), point)
 
 
-def _aimed(xp: Vectors, space: Space, memory: Memory, point: Point) -> Memory:
+def _aimed(xp: Vectors, memory: Memory, point: Point) -> Memory:
     """Steepest descent, as measured along the axes."""
-    g, size = space.free_gradient(xp, point), point.x.shape[-1]
+    g, size = point.g, point.x.shape[-1]
     slopes = xp.times(memory.axes, g, size)
     direction = np.nan_to_num(-xp.combined(slopes / xp.norm(slopes), memory.axes, size))
     return memory._replace(gradient=g, direction=direction, strides=0.0)
