@@ -51,7 +51,7 @@ class TensorFlowDriver(Driver):
 
     def trace_ahead(self, batch: Any, steered: bool) -> None:
         if not self._is_eager:
-            step = tf.function(functools.partial(_step, self._traced(Detail.LOSS, steered)), autograph=False)
+            step = _nested(self._traced(Detail.LOSS, steered))
             step.get_concrete_function((batch, self._tensor(np.zeros(2))) if steered else batch)
 
     def can_loop(self) -> bool:
@@ -68,8 +68,7 @@ class TensorFlowDriver(Driver):
             return super()._run(traced, batch)
         kind, cache = tf.nest.map_structure(lambda x: (x.dtype, *x.shape), batch), self._cache()
         if traced not in cache:
-            nested = tf.function(functools.partial(_step, traced), autograph=False)
-            cache[traced] = kind, nested.get_concrete_function(batch)
+            cache[traced] = kind, _nested(traced).get_concrete_function(batch)
         usual, graph = cache[traced]
         if kind != usual:
             return super()._run(traced, batch)
@@ -82,9 +81,7 @@ class TensorFlowDriver(Driver):
         spec = (spec, tf.TensorSpec([2], tf.float64)) if traced.step.is_steered else spec
         key = traced, repr(spec)
         if key not in cache:
-            cache[key] = tf.function(
-                functools.partial(_step, traced), input_signature=[spec], autograph=False
-            )
+            cache[key] = _nested(traced, input_signature=[spec])
         return cache[key]
 
     def loop(self, details: list[Detail], steerings: np.ndarray | None) -> Output:
@@ -131,6 +128,10 @@ def _calls_apply(function: Callable[..., Any]) -> bool:
 
 def _step(traced: Traced, batch: Any) -> dict[str, Any]:
     return dict(traced([batch]))
+
+
+def _nested(traced: Traced, **options: Any) -> Any:
+    return tf.function(functools.partial(_step, traced), autograph=False, **options)
 
 
 def _loop(steps: Steps, steered: bool) -> Callable[..., Any]:

@@ -261,7 +261,7 @@ def skip_idle_batch_ends() -> None:
 def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[[Array], Array]) -> None:
     """Keras's loss scaling looks for an overflow on replica 0 only. If it is building `optimizer`, this
     makes it look on all."""
-    scaler = (_locals_of("build", module="keras.src.optimizers.loss_scale") or {}).get("self")
+    scaler = _building_wrapper("loss_scale")
     if scaler is not None and scaler.inner_optimizer is optimizer:
         check = scaler.check_finite
         vars(scaler)["check_finite"] = lambda gradients: on_all_replicas(check(gradients))
@@ -270,13 +270,18 @@ def extend_overflow_check(optimizer: keras.Optimizer, on_all_replicas: Callable[
 def name_apart(optimizer: keras.Optimizer) -> None:
     """If a `MultiOptimizer` is building it beside one of the same name, numbers it by its place there. A
     state tree, as for `OrbaxCheckpoint`, needs distinct paths."""
-    owner = (_locals_of("build", module="keras.src.optimizers.multi") or {}).get("self")
+    owner = _building_wrapper("multi")
     if owner is not None and optimizer in owner.optimizers:
         place, name = owner.optimizers.index(optimizer), optimizer.name
         if any(other.name == name for other in owner.optimizers[:place]):
             optimizer.name = f"{name}_{place}"
             for variable in optimizer.variables:
                 variable._path = f"{optimizer.name}/{variable.name}"
+
+
+def _building_wrapper(kind: str) -> Any:
+    """The optimizer from this module of Keras's whose `build` is running, or None."""
+    return (_locals_of("build", module=f"keras.src.optimizers.{kind}") or {}).get("self")
 
 
 def _locals_of(function: str, module: str = "keras.") -> Any:

@@ -36,7 +36,6 @@ def downhill(scout: Scout, look: Look, point: Point, origin: Origin, size: Array
 def _first_strides(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> tuple[Look, Array]:
     """In its own size, a coordinate that is passing through 0 would hardly move. But f may end at 0."""
     xp, box = scout.xp, scout.space.box
-    size = xp.maximum(size, abs(point.x))
     wide = xp.maximum(size, reach(xp, point.x, origin))
     look, probe = scout.probe(look, point.x - STEP * wide * np.sign(point.x))
     size = xp.where(xp.isfinite(probe.f), wide, size)

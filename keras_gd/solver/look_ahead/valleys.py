@@ -33,6 +33,6 @@ def _if_lost(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
     def search(look: Look, point: Point, origin: Origin) -> Look:
         look, units = units_of_curvature(scout, look, point, origin)
-        return strides.downhill(scout, look, point, origin, units)
+        return strides.downhill(scout, look, point, origin, xp.maximum(abs(point.x), units))
 
     return xp.when(is_lost, search, look, point, origin)

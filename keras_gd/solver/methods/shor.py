@@ -74,7 +74,7 @@ def _dilated(xp: Vectors, memory: Memory, point: Point) -> Memory:
 
 def _aimed(xp: Vectors, memory: Memory, point: Point) -> Memory:
     """Steepest descent, as measured along the axes."""
-    g, size = point.g, point.x.shape[-1]
-    slopes = xp.times(memory.axes, g, size)
+    size = point.x.shape[-1]
+    slopes = xp.times(memory.axes, point.g, size)
     direction = np.nan_to_num(-xp.combined(slopes / xp.norm(slopes), memory.axes, size))
-    return memory._replace(gradient=g, direction=direction, strides=0.0)
+    return memory._replace(gradient=point.g, direction=direction, strides=0.0)
