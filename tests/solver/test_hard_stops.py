@@ -374,3 +374,21 @@ def test_an_exact_fit_in_float32_is_spared_the_search_for_a_valley():
     a, y = rng.normal(size=(50, 100)).astype("float32"), rng.normal(size=50).astype("float32")
     result = minimize(lambda w: tf.reduce_mean((tf.linalg.matvec(a, w) - y) ** 2), 0 * a[0])
     assert result.success and result.fun < 1e-11 and result.nfev < 1000
+
+
+@pytest.mark.parametrize("bounds", [None, (-1, 1)])
+def test_hundreds_of_kinks_in_float32(bounds):
+    rng = np.random.default_rng(0)
+    y = (np.repeat(rng.normal(size=6), 100) + rng.normal(0, 0.3, 600)).astype("float32")
+
+    def total_variation(x):
+        return tf.reduce_sum((x - y) ** 2) / 2 + tf.reduce_sum(abs(x[1:] - x[:-1]))
+
+    def dual(p):
+        x = y + np.diff(np.r_[0, p, 0])
+        return x @ x / 2, -np.diff(x)
+
+    p = scipy.optimize.minimize(dual, np.zeros(599), jac=True, bounds=[(-1, 1)] * 599, tol=1e-12).x
+    best = np.clip(y + np.diff(np.r_[0, p, 0]), *bounds or (None, None))  # Clipping commutes with it.
+    result = minimize(total_variation, y, bounds=bounds)
+    assert result.success and result.fun == pytest.approx(float(total_variation(best)), rel=3e-4)

@@ -1,10 +1,11 @@
 """At a kink, each gradient leads across it, and the way down leads along it."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from keras_gd.solver.look_ahead import creases, strides
+from keras_gd.solver.look_ahead import creases, rolling, strides
 from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout, scale_of_f
 from keras_gd.solver.look_ahead.searches import BALANCINGS, units_of_curvature
 from keras_gd.solver.methods.base import Origin, Point
@@ -21,7 +22,8 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
         is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
     look = scout.found(look, is_flat, Finding.FLAT)
-    is_open = is_kink & (look.finding == Finding.NOTHING)
+    # Numbers that have all but reached a kink at 0 are too small for those probes to cross it.
+    is_open = (is_kink | (not strides.suits(scout))) & (look.finding == Finding.NOTHING)
     return xp.when(is_open, functools.partial(_along, scout), look, point, origin)
 
 
@@ -49,11 +51,17 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         look, probes, is_kink = _probed(scout, look, here, size)
     # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
-    by_creases = [creases.along_creases, _along_creases_by_reach]
-    for search in [strides.downhill] if strides.suits(scout) else by_creases:
+    for search in _searches(scout):
         is_open = is_kink & (look.finding == Finding.NOTHING)
         look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look
+
+
+def _searches(scout: Scout) -> list[Callable[..., Look]]:
+    if strides.suits(scout):
+        return [strides.downhill]
+    by_gradients = [] if scout.has_only_values else [rolling.downhill]
+    return [creases.along_creases, *by_gradients, _along_creases_by_reach]
 
 
 def _along_creases_by_reach(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
