@@ -161,3 +161,9 @@ def test_gradients_in_the_structure_of_the_variables():
 def test_tensors_are_refused_as_variables():
     with pytest.raises(TypeError, match="`variables` must be"):
         stop.Watch(stop.absolute_f(1), [keras.ops.ones(2)])
+
+
+def test_the_message_says_that_its_last_loss_is_a_mean():
+    watch = stop.Watch(stop.max_iterations(4))
+    assert [watch.done(loss) for loss in (9, 5, 3, 1)][-1]
+    assert "from 9 to 2 (the mean of the last 2 steps)" in watch.message

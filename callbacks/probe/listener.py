@@ -29,10 +29,11 @@ class Listener(keras.callbacks.Callback):
         self.session.arm(batch)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.session.deliver()
         logs = {} if logs is None else logs
-        if self.session.steps:
-            self.end_epoch(logs)
+        with self.session.averages.as_trained():
+            self.session.deliver()
+            if self.session.steps:
+                self.end_epoch(logs)
         if self.session.rate.is_driven:
             logs["learning_rate"] = self.session.count.last_rate
 

@@ -10,6 +10,7 @@ import numpy as np
 from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe import plan
+from keras_gd.callbacks.probe.averages import Averages
 from keras_gd.callbacks.probe.count import Count, require_countable
 from keras_gd.callbacks.probe.driver import Output, driver_for
 from keras_gd.callbacks.probe.late_builds import LateBuilds
@@ -47,6 +48,7 @@ class Session:
             )
         self.model, self.params = model, params
         self.fit_call = internals.running_fit()
+        self.averages = Averages(model, self.fit_call.callbacks if self.fit_call else [])
         internals.skip_idle_batch_ends()
         self.driver, self.rate, self.count = driver_for(model), Rate(model.optimizer), Count(model.optimizer)
         self.trend = LossTrend(params.get("steps"))
@@ -198,6 +200,9 @@ class Session:
         is_new = is_sample and (self.steps == 1 or not self.has_stock_step)
         if is_new or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
+        if self.steps == 1 and self.rate.is_steered and self.count.applies_no_optimizer:
+            self.driver.attach()
+            self.count.require_no_unseen_update()
         return count
 
     def _prepare(self, batch: Any) -> None:

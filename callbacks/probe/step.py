@@ -153,6 +153,8 @@ class ProbedStep:
         trainable_variables: Any,
     ) -> Any:
         variables = internals.built_for(optimizer)
+        if len(variables) != len(trainable_variables):
+            return apply(optimizer_variables, grads, trainable_variables)  # It says what is wrong.
 
         def holding(weights: Any, state: Any) -> keras.StatelessScope:
             return keras.StatelessScope(

@@ -18,7 +18,9 @@ class BestWeights:
         """A validation value belongs to the weights now. A training value was measured before each update,
         so the weights now are untried, and are only trusted after several updates that lowered the loss."""
         if self._is_validation:
-            self._start = self._best = Snapshot(self._session.weights()) if f < self._f else self._best
+            if f < self._f:
+                with self._session.averages.as_validated():
+                    self._start = self._best = Snapshot(self._session.weights())
         else:
             start, self._start = self._start, Snapshot(self._session.weights())
             is_end_better = interval.updates > 1 and not interval.last_loss >= interval.first_loss

@@ -47,8 +47,8 @@ def read(bounds: Any, layout: Layout) -> Box | None:
     bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
     try:
         pairs = list(_by_leaf(bounds, layout))
-    except Unclear:
-        raise
+    except Unclear as error:
+        raise ValueError(*error.args) from None
     except TypeError, ValueError, KeyError:
         requirement = f"{_REQUIREMENT} (x has {layout.size} numbers)"
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
@@ -70,7 +70,7 @@ def read(bounds: Any, layout: Layout) -> Box | None:
 
 
 def pair(bound: Any, shape: tuple[int, ...]) -> Box:
-    """The bounds of one array: a pair for each element, or one pair of numbers or arrays."""
+    """The bounds of one array: a pair for each element or column, or one pair of numbers or arrays."""
     if hasattr(bound, "lb"):
         return _of_sides(bound.lb, bound.ub, shape)
     if bound is None:
@@ -78,6 +78,8 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
     size = math.prod(shape)
     if isinstance(bound, list) and any(isinstance(item, tuple) for item in bound):
         bound = [(None, None) if item is None else item for item in bound]
+    if len(shape) > 1 and _shape(bound) == (shape[-1], 2):
+        return Box(*(np.broadcast_to(side, shape) for side in pair(bound, shape[-1:])))
     if not _has_sides(bound, size) and _shape(bound) in ((size, 2), (*shape, 2)):
         rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
         return _of_sides(rows[:, 0], rows[:, 1], shape)

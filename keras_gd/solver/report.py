@@ -156,7 +156,9 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
     f, updates = run.point.f, int(run.record.iteration)
     if ending is Ending.FELL:
         fall = f"it went from {outcome.course.origin.f:.6g} to {f:.6g} in {updates} updates"
-        return f"f falls without bound, or into a pole: {fall}. Check its sign, or give `bounds`. {_BEST}"
+        has_run_off = abs(f) < loop.space.huge <= ONE.norm(run.point.x)
+        how = "for as long as x grows" if has_run_off else "without bound, or into a pole"
+        return f"f falls {how}: {fall}. Check its sign, or give `bounds`. {_BEST}"
     if ending is Ending.BAD_GRADIENT:
         where = f"at update {updates}" if updates else "at the start"
         rate = " or a smaller `learning_rate`" if updates and not loop.method.reads_f else ""

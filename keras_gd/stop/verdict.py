@@ -46,6 +46,11 @@ class LossTrend:
         recent = self.recent()
         return float(np.average(recent, weights=list(self._sizes)[-len(recent) :]))
 
+    @property
+    def level_in_words(self) -> str:
+        count = len(self.recent())
+        return f"{self.level:.4g}" + (f" (the mean of the last {count} steps)" if count > 1 else "")
+
     def fell(self, share: float = REAL_FALL, head: list[float] | None = None) -> bool:
         """Whether the loss is below its start, or another `head`, by that share and beyond its noise."""
         return self.fallen_from(share, head) is not None
@@ -124,7 +129,7 @@ def _by_losses(
         return Status.STALLED if ending is Status.CONVERGED else ending, reason
     if not math.isfinite(trend.tail[-1]):
         return not_finite("The loss", trend.tail[-1])
-    course = f"from {trend.head[0]:.4g} to {trend.level:.4g}"
+    course = f"from {trend.head[0]:.4g} to {trend.level_in_words}"
     if trend.rose() and not (head and trend.fell(head=head)):
         return Status.DIVERGED, f"{reason}, and the loss rose {course}. Try a smaller learning rate."
     if ending is Status.EXHAUSTED:
@@ -132,9 +137,9 @@ def _by_losses(
     if ending is not Status.CONVERGED:
         return ending, f"{reason}."
     if (start := trend.fallen_from()) is not None:
-        return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level:.4g}."
+        return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level_in_words}."
     if (head and trend.fell(head=head)) or fell_before():
-        return ending, f"{reason}. The loss had fallen in earlier training, and is {trend.level:.4g}."
+        return ending, f"{reason}. The loss had fallen in earlier training, and is {trend.level_in_words}."
     advice = (
         "Try a larger learning rate or a stricter rule; if the loss jumps about, a smaller rate. If most of "
         "the loss is a constant, take that off."

@@ -110,15 +110,29 @@ def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Vari
     return owner._accumulated_gradients[owner._get_variable_index(variable)]
 
 
-def holds_averages(optimizer: keras.Optimizer) -> bool:
-    """Whether the weights are their moving averages, as the end of `fit` leaves them under `use_ema`."""
+def averaged(optimizer: keras.Optimizer) -> list[tuple[Variable, Variable]]:
+    """Each weight that has a moving average, with it."""
     owners = [owner for owner in movers(optimizer) if getattr(owner, "_model_variables_moving_average", ())]
-    return bool(owners) and all(
-        average is None or np.array_equal(weight.numpy(), average.numpy().astype(weight.dtype))
+    return [
+        (weight, average)
         for owner in owners
         for weight, average in zip(built_for(owner), owner._model_variables_moving_average, strict=True)
+        if average is not None
+    ]
+
+
+def holds_averages(optimizer: keras.Optimizer) -> bool:
+    """Whether the weights are their moving averages, as the end of `fit` leaves them under `use_ema`."""
+    pairs = averaged(optimizer)
+    return bool(pairs) and all(
+        np.array_equal(weight.numpy(), average.numpy().astype(weight.dtype))
+        for weight, average in pairs
         if weight.trainable
     )
+
+
+def has_swapped(callback: keras.callbacks.SwapEMAWeights) -> bool:
+    return callback._ema_weights_in_model
 
 
 def given_rate(optimizer: keras.Optimizer) -> Any:

@@ -276,3 +276,13 @@ def test_a_fall_without_targets_is_remembered_across_compile():
     assert (status(0.25), status(0.01)) == ("converged", "converged")
     model.w.assign(1)
     assert status(1e-7) == "stalled"
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="The other backends take some of the variables.")
+def test_an_optimizer_for_other_variables_is_named():
+    model, x, y = regression(GD())
+    model.optimizer.build(model.trainable_variables)
+    model.layers[0].trainable = False
+    model.compile(model.optimizer, "mse")
+    with pytest.raises(ValueError, match="built with 4 variables"):
+        model.fit(x, y, callbacks=[StopWhen()], verbose=0)

@@ -392,3 +392,25 @@ def test_hundreds_of_kinks_in_float32(bounds):
     best = np.clip(y + np.diff(np.r_[0, p, 0]), *bounds or (None, None))  # Clipping commutes with it.
     result = minimize(total_variation, y, bounds=bounds)
     assert result.success and result.fun == pytest.approx(float(total_variation(best)), rel=3e-4)
+
+
+def test_a_mixture_leaves_the_saddle_where_its_components_are_equal():
+    rng = np.random.default_rng(1)
+    data = np.r_[rng.normal(0, 1, 150), rng.normal(4, 0.5, 100)][:, None]
+
+    def f(p):
+        logits, means, log_sigmas = tf.unstack(p)
+        logs = tf.nn.log_softmax(logits) - log_sigmas - ((data - means) / tf.exp(log_sigmas)) ** 2 / 2
+        return -tf.reduce_sum(tf.reduce_logsumexp(logs, 1))
+
+    for result in minimize(f, np.zeros((3, 2))), minimize_many(f, np.zeros((2, 3, 2))).best:
+        assert result.success and sorted(result.x[1]) == pytest.approx([0, 4], abs=0.2)
+
+
+def test_a_sharp_minimum_beside_a_bound_is_no_edge():
+    def f(p):
+        variance = p[0] + 1e-8
+        return 1e3 + 20 * (tf.math.log(variance) + 1e-6 / variance) + (p[1] - 2) ** 2
+
+    result = minimize(f, [1, 1], bounds=(0, None))
+    assert result.success and result.x == pytest.approx([0.99e-6, 2], rel=1e-4)

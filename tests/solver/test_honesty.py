@@ -303,3 +303,8 @@ def test_auto_gd_that_has_left_its_best_point_is_told_to_slow_down():
         return 4 * tf.reduce_sum(inverse**2 - inverse)
 
     assert "larger `learning_rate`" not in minimize(energy, start, AutoGD(10)).message
+
+
+def test_a_run_off_to_infinity_does_not_claim_that_f_has_no_bound():
+    result = minimize(lambda x: 1 / x, 1)
+    assert result.status == "diverged" and "as long as x grows" in result.message

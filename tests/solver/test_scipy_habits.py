@@ -80,3 +80,19 @@ def test_a_table_of_starts():
             return np.arange(6).reshape(3, 2)
 
     assert_allclose([result.x for result in minimize_many(bowl, Table()).results], [[2.5, 20]] * 3)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "row"),
+    [
+        ([(0, 1), (0, 1)], [1, 1]),
+        ([(0, 1), (4, 5)], [1, 4]),
+        ([[0, 2], [0, 10]], [2, 3]),
+        ([(0, 1), None, (4, 5)], [1, 3, 4]),
+        (([0, 0], [1, 2]), [1, 2]),
+        ((np.array([0, 1]), np.array([4, 2])), [3, 2]),
+    ],
+)
+def test_bounds_for_the_columns_of_a_matrix(bounds, row):
+    result = minimize(lambda x: tf.reduce_sum((x - 3) ** 2), np.ones((3, len(row))), bounds=bounds)
+    assert_allclose(result.x, [row] * 3)

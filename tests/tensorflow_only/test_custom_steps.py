@@ -305,3 +305,12 @@ def test_a_schedule_reaches_a_tf_function_that_was_traced_before(kind):
     fit_ones(model)
     fit_ones(model, Schedule("linear"), batches=2)
     assert model.w.numpy() == 0.5 * 0.5 * 0.75
+
+
+def test_a_schedule_refuses_an_update_that_it_cannot_reach():
+    model = Custom()
+    model.update = tf.function(model.update)
+    model.compile(GD(0.25))
+    fit_ones(model)
+    with pytest.raises(ValueError, match="compiled earlier"):
+        fit_ones(model, Schedule("linear"), batches=2)

@@ -76,7 +76,7 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     way = size * space.free_gradient(xp, point)
 
     def test(look: Look, point: Point, origin: Origin, step: Array) -> Look:
-        rises = {}
+        rises, least = {}, clear_gain(xp, space, point, origin)
         for multiple in 1, 10, -1, -10:
             look, probe = scout.probe(look, point.x + multiple * step)
             rises[multiple] = probe.f - point.f
@@ -84,7 +84,11 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
             is_high = rises[side] > xp.maximum(
                 1e-3 * (abs(point.f) + abs(origin.f - point.f)), 10 * rises[-side]
             )
-            look = scout.found(look, is_high & (rises[10 * side] < 2 * rises[side]), Finding.EDGE)
+            # A minimum that is narrower than the step rises on both sides, by far more than its slope says.
+            is_one_sided = rises[-side] < 100 * abs(xp.dot(point.g, step)) + least
+            look = scout.found(
+                look, is_high & is_one_sided & (rises[10 * side] < 2 * rises[side]), Finding.EDGE
+            )
         return look
 
     step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)

@@ -12,6 +12,7 @@ from keras_gd.support.arrays import Array
 
 STEPS = 60
 NUDGE = 1e-4
+STRAY = 100  # In nudges.
 BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
@@ -34,7 +35,15 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     start = xp.when(is_other, lambda _, new: new, one, other)
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
-    return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+    look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+
+    def by_size(look: Look, point: Point, origin: Origin, start: Point) -> Look:
+        look, best = short_descent(scout, look, start, origin, reach(xp, point.x, origin), home=point.x)
+        return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+
+    # A direction without curvature has a huge unit, and can lead away from the saddle on a level.
+    has_strayed = (xp.largest((best.x - point.x) / nudge) > STRAY) & (look.finding == Finding.NOTHING)
+    return xp.when(has_strayed, by_size, look, point, origin, start)
 
 
 def short_descent(
