@@ -84,6 +84,15 @@ class Judge:
         self.level = max(self.level, loss) if is_outlier else self.level
         return is_outlier
 
+    def sees_other_weights(self) -> bool:
+        """Whether they have changed since they were last weighed."""
+        return size_of(self._session.weights(trainable=True)) != self._size
+
+    def allow_setback(self, loss: float) -> None:
+        """For the first loss of weights that were pruned or drawn anew, unless it is a blow-up even so."""
+        if not self.is_usual(loss) and loss <= self._ceiling(self.first):
+            self.level, self._best_mean = loss, math.inf
+
     def fault_of_weights(self) -> str | None:
         """For weights that no loss has tested yet."""
         size = size_of(self._session.weights(trainable=True))

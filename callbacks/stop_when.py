@@ -85,7 +85,7 @@ class StopWhen(RuleCallback):
         self._progress = Progress(self.session)
         super().before_first_step()
         if self.restore_best_weights:
-            self._best = BestWeights(self.session, self.watched.is_validation)
+            self._best = BestWeights(self.session, self.watched)
 
     def restart(self) -> None:
         super().restart()

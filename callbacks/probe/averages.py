@@ -25,6 +25,10 @@ class Averages:
         """For use within `as_trained`."""
         return self._exchanged() if self._swappers else contextlib.nullcontext()
 
+    def as_found(self) -> contextlib.AbstractContextManager[None]:
+        """Within `as_trained`, it undoes that."""
+        return self.as_trained()
+
     @contextlib.contextmanager
     def _exchanged(self) -> Iterator[None]:
         self._exchange()

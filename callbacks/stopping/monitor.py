@@ -47,6 +47,11 @@ class Monitor:
     def is_validation(self) -> bool:
         return self.name.lower().startswith("val_")
 
+    @property
+    def is_from_keras(self) -> bool:
+        """Whether a step computes it, in training or in validation. If not, a callback adds it."""
+        return self.name.removeprefix("val_") in self._session.driver.logs
+
     def orient(self, mode: str) -> None:
         """Sets `sign`. Only needed where better and worse matter, and not just change."""
         name = self.name.removeprefix("val_")
@@ -98,7 +103,7 @@ class Monitor:
     def _find(self, names: Collection[str]) -> str:
         matches = [name for name in names if name.lower() == self.name.lower()]
         if not matches:
-            requirement = f"one of the logged values, {sorted(names)}"
+            requirement = f"one of the logged values, {sorted(names)}, or be added by an earlier callback"
             raise ValueError(arguments.complaint("monitor", requirement, self.name))
         self.name = self.name if self.name in matches else matches[0]
         return self.name

@@ -78,7 +78,7 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
     size = math.prod(shape)
     if isinstance(bound, list) and any(isinstance(item, tuple) for item in bound):
         bound = [(None, None) if item is None else item for item in bound]
-    if len(shape) > 1 and _shape(bound) == (shape[-1], 2):
+    if len(shape) > 1 and _shape(bound) == (shape[-1], 2) and not _are_corners(bound):
         return Box(*(np.broadcast_to(side, shape) for side in pair(bound, shape[-1:])))
     if not _has_sides(bound, size) and _shape(bound) in ((size, 2), (*shape, 2)):
         rows = np.asarray(bound, getattr(bound, "dtype", object)).reshape(size, 2)
@@ -112,6 +112,15 @@ def _has_sides(bound: Any, size: int) -> bool:
             f"if these are the lower and the upper bounds, {list(map(tuple, table.T))}. Received: {bound}"
         )
     return bool(suits_sides)
+
+
+def _are_corners(bound: Any) -> bool:
+    """Whether it is a row of lower and a row of upper bounds, for a matrix. Tuples in a list are pairs."""
+    if len(bound) != 2:
+        return False
+    if (type(bound), *map(type, bound)) == (list, tuple, tuple):
+        return all(lower is not None and lower == upper for lower, upper in bound)
+    return bool(np.all(np.less(*_of_sides(bound[0], bound[1], (2,)))))
 
 
 def _shape(bound: Any) -> tuple[int, ...] | None:

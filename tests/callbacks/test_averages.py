@@ -35,3 +35,16 @@ def test_the_best_weights_are_the_averages_that_were_validated(order, swap_on_ep
     losses = fit_ones(model, *callbacks, epochs=9, validation_data=data)["val_loss"]
     # w is 1/2, 1/4, 1/8, and its average 1/2, 3/8, 1/4.
     assert losses[:3] == pytest.approx([1 / 16, 1 / 64, 0], abs=1e-6) and weight(model) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("name", ["distance", "val_distance"])
+@pytest.mark.parametrize("swap_on_epoch", [None, False, True])
+def test_the_best_weights_are_those_that_a_callback_measured(name, swap_on_epoch):
+    model = parabola(GD(0.25, use_ema=True, ema_momentum=0.5))
+    own = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: logs.update({name: abs(weight(model) - 0.125)})
+    )
+    done = StopWhen(stop.no_improvement(0, steps=2), monitor=name, restore_best_weights=True)
+    swappers = [] if swap_on_epoch is None else [keras.callbacks.SwapEMAWeights(swap_on_epoch)]
+    distances = fit_ones(model, *swappers, own, done, epochs=9)[name]
+    assert abs(weight(model) - 0.125) == pytest.approx(min(distances), abs=1e-6)

@@ -202,3 +202,23 @@ def test_a_healthy_run_with_dropout_is_as_without_it():
         return model.get_weights()[0]
 
     assert_allclose(weights(Rollback()), weights(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("hook", ["on_epoch_begin", "on_epoch_end"])
+@pytest.mark.parametrize(("value", "rollbacks"), [(1.0, 0), (100.0, 1)])
+def test_weights_that_a_callback_sets_are_a_new_start_within_reason(hook, value, rollbacks):
+    model, guard = parabola(GD(0.25)), Rollback()
+
+    def reset(epoch, logs):
+        if epoch == 4:
+            model.set_weights([np.float32([value])])
+
+    fit_ones(model, guard, keras.callbacks.LambdaCallback(**{hook: reset}), epochs=7)
+    assert guard.rollbacks == rollbacks
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 3])
+def test_terminate_on_nan_lets_a_repaired_run_go_on(steps_per_execution):
+    model = parabola(GD(1e25), steps_per_execution=steps_per_execution)
+    history = fit_ones(model, Rollback(1e-26), keras.callbacks.TerminateOnNaN(), epochs=4)
+    assert len(history["loss"]) == 4 and abs(weight(model)) < 1

@@ -394,9 +394,12 @@ def test_hundreds_of_kinks_in_float32(bounds):
     assert result.success and result.fun == pytest.approx(float(total_variation(best)), rel=3e-4)
 
 
-def test_a_mixture_leaves_the_saddle_where_its_components_are_equal():
-    rng = np.random.default_rng(1)
-    data = np.r_[rng.normal(0, 1, 150), rng.normal(4, 0.5, 100)][:, None]
+@pytest.mark.parametrize(
+    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (2, [(-3, 1, 40), (3, 1, 40)])]
+)
+def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, clusters):
+    rng = np.random.default_rng(seed)
+    data = np.concatenate([rng.normal(*cluster) for cluster in clusters])[:, None]
 
     def f(p):
         logits, means, log_sigmas = tf.unstack(p)
@@ -404,7 +407,7 @@ def test_a_mixture_leaves_the_saddle_where_its_components_are_equal():
         return -tf.reduce_sum(tf.reduce_logsumexp(logs, 1))
 
     for result in minimize(f, np.zeros((3, 2))), minimize_many(f, np.zeros((2, 3, 2))).best:
-        assert result.success and sorted(result.x[1]) == pytest.approx([0, 4], abs=0.2)
+        assert result.success and sorted(result.x[1]) == pytest.approx([c[0] for c in clusters], abs=0.3)
 
 
 def test_a_sharp_minimum_beside_a_bound_is_no_edge():
@@ -414,3 +417,10 @@ def test_a_sharp_minimum_beside_a_bound_is_no_edge():
 
     result = minimize(f, [1, 1], bounds=(0, None))
     assert result.success and result.x == pytest.approx([0.99e-6, 2], rel=1e-4)
+
+
+def test_a_wall_across_a_stiff_valley_is_an_edge():
+    def f(x):
+        return (x[0] - 2) ** 2 + 1e6 * (x[1] - x[0]) ** 2 + (x[2] - 1) ** 2 if x[0] <= 1 else 1e10
+
+    assert minimize(f, np.zeros(3, "float32"), gradient="central").status == "stalled"

@@ -76,19 +76,17 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     way = size * space.free_gradient(xp, point)
 
     def test(look: Look, point: Point, origin: Origin, step: Array) -> Look:
-        rises, least = {}, clear_gain(xp, space, point, origin)
+        rises, moves = {}, {}
         for multiple in 1, 10, -1, -10:
             look, probe = scout.probe(look, point.x + multiple * step)
-            rises[multiple] = probe.f - point.f
+            rises[multiple], moves[multiple] = probe.f - point.f, xp.dot(probe.x - point.x, point.g)
         for side in 1, -1:  # Differences that reach over the wall point away from it.
             is_high = rises[side] > xp.maximum(
                 1e-3 * (abs(point.f) + abs(origin.f - point.f)), 10 * rises[-side]
             )
-            # A minimum that is narrower than the step rises on both sides, by far more than its slope says.
-            is_one_sided = rises[-side] < 100 * abs(xp.dot(point.g, step)) + least
-            look = scout.found(
-                look, is_high & is_one_sided & (rises[10 * side] < 2 * rises[side]), Finding.EDGE
-            )
+            is_level = rises[10 * side] < 2 * rises[side]
+            is_free = abs(moves[10 * side]) > 2 * abs(moves[side])  # Beyond a bound, f is level too.
+            look = scout.found(look, is_high & is_level & is_free, Finding.EDGE)
         return look
 
     step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)

@@ -23,7 +23,8 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         is_flat = is_flat & (probe.f == point.f) & (xp.largest(probe.g) == 0)
     look = scout.found(look, is_flat, Finding.FLAT)
     # Numbers that have all but reached a kink at 0 are too small for those probes to cross it.
-    is_open = (is_kink | (not strides.suits(scout))) & (look.finding == Finding.NOTHING)
+    may_hide = not (strides.suits(scout) or scout.has_only_values)
+    is_open = (is_kink | may_hide) & (look.finding == Finding.NOTHING)
     return xp.when(is_open, functools.partial(_along, scout), look, point, origin)
 
 

@@ -1,5 +1,6 @@
 """Ways to a lower point. Each suits one kind of place where a run can stop too soon."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -12,7 +13,6 @@ from keras_gd.support.arrays import Array
 
 STEPS = 60
 NUDGE = 1e-4
-STRAY = 100  # In nudges.
 BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
@@ -29,21 +29,31 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """No gradient leads away from a saddle, but one does from beside it."""
     xp = scout.xp
     nudge = NUDGE * reach(xp, point.x, origin)
-    look, one = scout.probe(look, point.x + nudge * scout.pattern)
-    look, other = scout.probe(look, point.x - nudge * scout.pattern)
-    is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
-    start = xp.when(is_other, lambda _, new: new, one, other)
+    look, start = _beside(scout, look, point, nudge)
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+    is_away = xp.largest((best.x - point.x) / nudge) > max(0.1, 10 * scout.space.eps**0.5 / NUDGE)
+    is_open = is_away & (look.finding == Finding.NOTHING)
+    return xp.when(is_open, functools.partial(_from_further, scout), look, point, origin, units)
 
-    def by_size(look: Look, point: Point, origin: Origin, start: Point) -> Look:
-        look, best = short_descent(scout, look, start, origin, reach(xp, point.x, origin), home=point.x)
-        return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
 
-    # A direction without curvature has a huge unit, and can lead away from the saddle on a level.
-    has_strayed = (xp.largest((best.x - point.x) / nudge) > STRAY) & (look.finding == Finding.NOTHING)
-    return xp.when(has_strayed, by_size, look, point, origin, start)
+def _from_further(scout: Scout, look: Look, point: Point, origin: Origin, units: Array) -> Look:
+    """A level direction has a huge unit of curvature, and a nearly level one hardly shows so near."""
+    size = reach(scout.xp, point.x, origin)
+    size = np.clip(units, size, scout.xp.largest(size))
+    look, start = _beside(scout, look, point, CLEAR_MOVE * size)
+    look, best = short_descent(scout, look, start, origin, size, home=point.x)
+    return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+
+
+def _beside(scout: Scout, look: Look, point: Point, nudge: Array) -> tuple[Look, Point]:
+    """The lower of two opposite points."""
+    xp = scout.xp
+    look, one = scout.probe(look, point.x + nudge * scout.pattern)
+    look, other = scout.probe(look, point.x - nudge * scout.pattern)
+    is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
+    return look, xp.when(is_other, lambda _, new: new, one, other)
 
 
 def short_descent(
