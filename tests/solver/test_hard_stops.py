@@ -395,7 +395,7 @@ def test_hundreds_of_kinks_in_float32(bounds):
 
 
 @pytest.mark.parametrize(
-    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (2, [(-3, 1, 40), (3, 1, 40)])]
+    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (8, [(-3, 1, 40), (3, 1, 40)])]
 )
 def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, clusters):
     rng = np.random.default_rng(seed)

@@ -13,6 +13,7 @@ from keras_gd.support.arrays import Array
 
 STEPS = 60
 NUDGE = 1e-4
+FURTHER = 0.25  # In units of curvature: f rises by about 1% of its scale, which stays within most basins.
 BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
@@ -33,16 +34,17 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+    # In nudges. Rounding alone keeps a descent some way off.
     is_away = xp.largest((best.x - point.x) / nudge) > max(0.1, 10 * scout.space.eps**0.5 / NUDGE)
-    is_open = is_away & (look.finding == Finding.NOTHING)
+    slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
+    is_open = is_away & (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
     return xp.when(is_open, functools.partial(_from_further, scout), look, point, origin, units)
 
 
 def _from_further(scout: Scout, look: Look, point: Point, origin: Origin, units: Array) -> Look:
     """A level direction has a huge unit of curvature, and a nearly level one hardly shows so near."""
-    size = reach(scout.xp, point.x, origin)
-    size = np.clip(units, size, scout.xp.largest(size))
-    look, start = _beside(scout, look, point, CLEAR_MOVE * size)
+    size = np.minimum(units, scout.xp.largest(reach(scout.xp, point.x, origin)))
+    look, start = _beside(scout, look, point, FURTHER * size / scout.size**0.5)
     look, best = short_descent(scout, look, start, origin, size, home=point.x)
     return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
 
