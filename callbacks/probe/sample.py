@@ -21,7 +21,7 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
     """The mean training loss of other batches, at an earlier state."""
 
     def loss(model: keras.Model, batches: list[Any]) -> float:
-        state.restore(only=model.weights)
+        state.restore(only=session.weights())
         return _mean_loss(model, batches)
 
     return _tried(session, loss, batches)

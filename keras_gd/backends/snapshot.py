@@ -39,10 +39,10 @@ class Snapshot:
         self.values += [backend.copy(backend.cell(variable)) for variable in new]
 
     def restore(self, only: Sequence[Variable] | None = None) -> None:
-        chosen = set(map(id, self.variables if only is None else only))
+        chosen = set(map(_key, self.variables if only is None else only))
         with uninterrupted():
             for variable, value in zip(self.variables, self.values, strict=True):
-                if id(variable) in chosen:
+                if _key(variable) in chosen:
                     backend.restore(backend.cell(variable), value)
 
     def norm(self) -> float:
