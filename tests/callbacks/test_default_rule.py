@@ -157,7 +157,7 @@ def test_a_saturated_output_is_named():
 def test_the_message_weighs_a_short_last_batch():
     done = StopWhen()
     fit_losses([1, 1, 1, 9], done, epochs=2, batch_size=3)
-    assert "from 1 to 3." in done.message
+    assert "from 1 to 3 (" in done.message
 
 
 def test_padding_that_is_masked_does_not_hide_what_was_learnt():

@@ -34,16 +34,16 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
-    # In nudges. Rounding alone keeps a descent some way off.
-    is_away = xp.largest((best.x - point.x) / nudge) > max(0.1, 10 * scout.space.eps**0.5 / NUDGE)
+    # A level direction has a huge unit, and rounding alone keeps a descent some way off.
+    size = np.minimum(units, xp.largest(reach(xp, point.x, origin)))
+    is_away = xp.largest((best.x - point.x) / size) > max(0.1 * NUDGE, 10 * scout.space.eps**0.5)
     slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
     is_open = is_away & (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
-    return xp.when(is_open, functools.partial(_from_further, scout), look, point, origin, units)
+    return xp.when(is_open, functools.partial(_from_further, scout), look, point, origin, size)
 
 
-def _from_further(scout: Scout, look: Look, point: Point, origin: Origin, units: Array) -> Look:
-    """A level direction has a huge unit of curvature, and a nearly level one hardly shows so near."""
-    size = np.minimum(units, scout.xp.largest(reach(scout.xp, point.x, origin)))
+def _from_further(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
+    """A saddle that is nearly level hardly shows from so near."""
     look, start = _beside(scout, look, point, FURTHER * size / scout.size**0.5)
     look, best = short_descent(scout, look, start, origin, size, home=point.x)
     return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
