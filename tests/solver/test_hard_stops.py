@@ -172,9 +172,9 @@ def test_a_stiff_penalty_in_float32_with_differences_or_bounds(size, gradient, b
 
 @pytest.mark.parametrize(("dtype", "penalty"), [("float32", lambda x: 1e4 * x**2), ("float64", abs)])
 def test_a_penalty_on_many_numbers(dtype, penalty):
-    weights = np.random.default_rng(0).uniform(1e-4, 1e-3, 400).astype(dtype)
+    weights = np.random.default_rng(0).uniform(1e-4, 1e-3, 600).astype(dtype)
     result = minimize(
-        lambda w: tf.reduce_sum(weights * w**2) + penalty(tf.reduce_sum(w) - 1), np.full(400, 1 / 400, dtype)
+        lambda w: tf.reduce_sum(weights * w**2) + penalty(tf.reduce_sum(w) - 1), np.full(600, 1 / 600, dtype)
     )
     assert result.success and result.fun == pytest.approx(1 / np.sum(1 / weights), rel=5e-3)
 
