@@ -84,14 +84,13 @@ class Judge:
         self.level = max(self.level, loss) if is_outlier else self.level
         return is_outlier
 
-    def sees_other_weights(self) -> bool:
-        """Whether they have changed since they were last weighed."""
-        return size_of(self._session.weights(trainable=True)) != self._size
-
-    def allow_setback(self, loss: float) -> None:
-        """For the first loss of weights that were pruned or drawn anew, unless it is a blow-up even so."""
-        if not self.is_usual(loss) and loss <= self._ceiling(self.first):
-            self.level, self._best_mean = loss, math.inf
+    def allow_setback(self, loss: float, left: Snapshot) -> None:
+        """Takes a high loss as usual if the weights that the last update `left` do well on its batch. Then
+        another callback has pruned them since, or drawn them anew."""
+        if len(self._batches) == 1 and not self.is_usual(loss) and loss <= self._ceiling(self.first):
+            before = self._loss_at(left)
+            if before is not None and before - self.level < (loss - self.level) / MANY_TIMES:
+                self.level, self._best_mean = loss, math.inf
 
     def fault_of_weights(self) -> str | None:
         """For weights that no loss has tested yet."""

@@ -55,16 +55,10 @@ class Rollback(Listener):
         self._good_loss, self._restored_at, self._weighed_at = math.nan, -1, 0
         self._good: Snapshot | None = None
         self._candidate: Snapshot | None = None
-        self._were_weights_set = False
 
     def before_first_step(self) -> None:
         self.session.build()
         self._good, self._judge = self._snapshot(), Judge(self.session)
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if not batch and self.session.steps and self._judge.sees_other_weights():
-            self._candidate, self._were_weights_set = self._snapshot(), True  # By another callback.
-        super().on_train_batch_begin(batch, logs)
 
     def grown(self) -> None:
         for snapshot in filter(None, [self._good, self._candidate]):
@@ -87,9 +81,8 @@ class Rollback(Listener):
         judge = self._judge
         if math.isnan(self._good_loss):
             self._good_loss = judge.first
-        if self._were_weights_set:
-            judge.allow_setback(loss)
-            self._were_weights_set = False
+        if self._candidate:
+            judge.allow_setback(loss, self._candidate)
         if not judge.is_usual(loss):
             if not judge.excuses(loss, good, has_cut=self.rollbacks > 0):
                 self._roll_back(f"The loss reached {loss:.4g}")
@@ -112,10 +105,9 @@ class Rollback(Listener):
         elif len(self._judge.window) >= LONGEST_WINDOW:
             self._close_window()
         logs = self.session.driver.logs
-        if self._restored_at == self.session.steps and not self.session.failure:
-            logs["loss"] = keras.ops.full_like(
-                logs["loss"], self._good_loss
-            )  # Or `TerminateOnNaN` acts on it.
+        if self._restored_at == self.session.steps and "loss" in logs and not self.session.failure:
+            # Or `TerminateOnNaN` would end the run.
+            logs["loss"] = keras.ops.full_like(keras.ops.convert_to_tensor(logs["loss"]), self._good_loss)
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
         self._test_last_update()

@@ -36,18 +36,7 @@ class Count:
 
     def read_anew(self) -> None:
         """After the optimizer's state was set from outside."""
-        self._calls = self._real_calls()
-
-    def _real_calls(self) -> int:
-        return int(keras.ops.convert_to_numpy(internals.calls(self.optimizer)))
-
-    def require_no_unseen_update(self) -> None:
-        """After a first step that seemed to use no optimizer, and so counted as one update."""
-        if self._real_calls() >= self._calls:
-            raise ValueError(
-                "The callbacks cannot set the rate: `train_step` reaches the optimizer through a function "
-                "that was compiled earlier. Remove its `tf.function` or `jax.jit`; `fit` compiles the step."
-            )
+        self._calls = int(keras.ops.convert_to_numpy(internals.calls(self.optimizer)))
 
     @property
     def updates(self) -> int:

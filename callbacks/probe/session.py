@@ -200,9 +200,6 @@ class Session:
         is_new = is_sample and (self.steps == 1 or not self.has_stock_step)
         if is_new or is_blind or is_due or self.count.unheard >= MOST_UNHEARD:
             self.deliver()
-        if self.steps == 1 and self.rate.is_steered and self.count.applies_no_optimizer:
-            self.driver.attach()
-            self.count.require_no_unseen_update()
         return count
 
     def _prepare(self, batch: Any) -> None:

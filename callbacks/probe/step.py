@@ -85,6 +85,7 @@ class ProbedStep:
         self.copier = backend.copier(backend)
         self._replica = threading.local()  # `tf.distribute` traces each replica in a thread.
         self._steering: Array = None
+        self._reads_rate = False
         self._layout: Layout = []
         method, tap = ("stateless_apply", self._stateless_apply) if IS_STATELESS else ("apply", self._apply)
         self._order = CallOrder(model) if detail is Detail.MOVES else None
@@ -106,6 +107,12 @@ class ProbedStep:
         self._replica.sections = []
         self._loss.begin(state[0] if state else None)
         result = self._train_step(*state, batch)
+        if self.is_steered and not (self._reads_rate or self._replica.sections) and backend.is_tracing():
+            raise ValueError(
+                "Callbacks cannot set the rate, since `train_step` does not read that of `model.optimizer`. "
+                "If it does so in a function that was compiled earlier, remove that `tf.function` or "
+                "`jax.jit`: `fit` compiles the step."
+            )
         logs = (result[0] if state else result) or {}
         # Keras averages the vector over replicas, which may have unequal shares of the batch.
         sums = self._loss.end(logs, result[1] if state else None)
@@ -122,7 +129,7 @@ class ProbedStep:
         return functools.partial(_decode, self._detail, self._layout, self._order)
 
     def _steer(self, own_rate: Callable[[], Array]) -> Array:
-        rate = own_rate()
+        rate, self._reads_rate = own_rate(), True
         dtype = keras.backend.standardize_dtype(getattr(rate, "dtype", backend.widest))
         return backend.tensor(self._steering[0] * backend.scalar(rate) + self._steering[1], dtype)
 

@@ -222,3 +222,13 @@ def test_terminate_on_nan_lets_a_repaired_run_go_on(steps_per_execution):
     model = parabola(GD(1e25), steps_per_execution=steps_per_execution)
     history = fit_ones(model, Rollback(1e-26), keras.callbacks.TerminateOnNaN(), epochs=4)
     assert len(history["loss"]) == 4 and abs(weight(model)) < 1
+
+
+def test_a_callback_that_clips_each_batch_hides_no_blow_up():
+    class Clip(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            model.set_weights([np.clip(model.get_weights()[0], -2, 2)])
+
+    model, guard = parabola(GD()), Rollback(1e-3)
+    fit_ones(model, guard, Clip(), Schedule(lambda n: 0.25 if n < 4 else 100), epochs=7)
+    assert guard.rollbacks == 1 and abs(weight(model)) < 0.5

@@ -286,3 +286,10 @@ def test_an_optimizer_for_other_variables_is_named():
     model.compile(model.optimizer, "mse")
     with pytest.raises(ValueError, match="built with 4 variables"):
         model.fit(x, y, callbacks=[StopWhen()], verbose=0)
+
+
+def test_a_value_made_from_the_training_loss_restores_no_blow_up():
+    own = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(rmse=logs["loss"] ** 0.5))
+    model, done = parabola(GD()), StopWhen(stop.absolute_f(0), monitor="rmse", restore_best_weights=True)
+    fit_ones(model, own, done, Schedule(lambda n: 0.25 if n < 2 else 100), epochs=5)
+    assert done.status == "diverged" and weight(model) == 0.25
