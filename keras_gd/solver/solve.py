@@ -82,7 +82,7 @@ def first_course(driver: Driver, x: Array) -> Course:
     point = loop.point(x.astype("float64") if loop.method.reads_f else x)
     if box is not None:  # f or its slope is often infinite on a bound, as with a logarithm or a root.
         inside = loop.space.nearest(xp, box.off_the_bounds(point.x))
-        is_bad = xp.no(xp.isfinite(point.f) & xp.isfinite(xp.largest(point.g)))
+        is_bad = xp.no(point.is_finite(xp))
         point = xp.when(
             is_bad & (xp.largest(inside - point.x) > 0), lambda _, x: loop.point(x), point, inside
         )

@@ -1,7 +1,8 @@
 """The test of a stop: is there a point that is both clearly lower and clearly elsewhere?
 
-`searches`, `kinks` and `valleys` look for one, the last two by `strides` or, for a large x, along `creases`
-and by `rolling`. `faults` looks for reasons why finding none would prove nothing. All use a `Scout`.
+`searches`, `kinks` and `valleys` look for one, the last two by `strides` or, for a large x, along `creases`;
+`kinks` then also by `rolling`. `faults` looks for reasons why finding none would prove nothing. All use a
+`Scout`.
 """
 
 import dataclasses

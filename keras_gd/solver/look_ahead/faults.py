@@ -64,8 +64,7 @@ def edge(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         if space.box is not None:  # An edge that the user has named is no fault.
             x = xp.where(space.blocks(x, -point.g), point.x, x)
         look, probe = scout.probe(look, x)
-        is_inside = xp.isfinite(probe.f) & xp.isfinite(xp.largest(probe.g))
-        look = scout.found(look, xp.no(is_inside), Finding.EDGE)
+        look = scout.found(look, xp.no(probe.is_finite(xp)), Finding.EDGE)
     return look
 
 

@@ -28,14 +28,13 @@ def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
 def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """No gradient leads away from a saddle, but one does from beside it."""
-    xp = scout.xp
-    nudge = NUDGE * reach(xp, point.x, origin)
-    look, start = _beside(scout, look, point, nudge)
+    xp, whole = scout.xp, reach(scout.xp, point.x, origin)
+    look, start = _beside(scout, look, point, NUDGE * whole)
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
     # A level direction has a huge unit, and rounding alone keeps a descent some way off.
-    size = np.minimum(units, xp.largest(reach(xp, point.x, origin)))
+    size = np.minimum(units, xp.largest(whole))
     is_away = xp.largest((best.x - point.x) / size) > max(0.1 * NUDGE, 10 * scout.space.eps**0.5)
     slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
     is_open = is_away & (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)

@@ -15,6 +15,10 @@ class Point(NamedTuple):
     f: Array
     g: Array
 
+    def is_finite(self, xp: Vectors) -> Array:
+        """Whether f and its gradient are."""
+        return xp.isfinite(self.f) & xp.isfinite(xp.largest(self.g))
+
 
 class Origin(NamedTuple):
     """The start, as the yardstick for what is small."""

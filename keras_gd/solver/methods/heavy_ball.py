@@ -34,5 +34,5 @@ class HeavyBall(Method):
         return space.nearest(xp, point.x + move), memory._replace(velocity=move)
 
     def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Memory) -> Decision:
-        is_finite = xp.isfinite(trial.f) & xp.isfinite(xp.largest(trial.g))
+        is_finite = trial.is_finite(xp)
         return Decision(is_finite, xp.no(is_finite), memory)

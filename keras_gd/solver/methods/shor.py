@@ -53,7 +53,7 @@ class Shor(Method):
         return space.nearest(xp, point.x + memory.length * memory.direction), memory
 
     def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Memory) -> Decision:
-        is_finite = xp.isfinite(trial.f) & xp.isfinite(xp.largest(trial.g))
+        is_finite = trial.is_finite(xp)
         has_passed = is_finite & (xp.dot(trial.g, memory.direction) >= 0)
         factor = xp.where(is_finite, xp.where(memory.strides >= 2, GROWTH, 1.0), 0.25)
         memory = memory._replace(length=factor * memory.length, strides=memory.strides + 1)
