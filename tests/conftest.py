@@ -4,7 +4,9 @@ import signal
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("MPLBACKEND", "agg")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on the other worker's core.
+# Idle threads spin on the other worker's core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 import hypothesis
 import keras
@@ -23,13 +25,11 @@ collect_ignore += [] if keras.backend.backend() == "torch" else ["torch_only"]
 if ON_TENSORFLOW:
     import tensorflow as tf
 
+    from tests import fast_batches
+
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    # No autotuning: collecting an iterator that Keras left in mid-epoch would wait up to a minute for it.
-    # Each iterator calls this hook. The real debug mode would lose a generator to garbage collection.
-    untuned = tf.data.Options()
-    untuned.autotune.enabled = False
-    tf.data.Dataset._apply_debug_options = lambda dataset: dataset.with_options(untuned)
+    fast_batches.install()
 
 
 @pytest.fixture(autouse=True)
