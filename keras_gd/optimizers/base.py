@@ -16,6 +16,7 @@ from keras_gd.optimizers.loading import PatientOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
 from keras_gd.optimizers.update import Options, Update, overwrite_with_averages
+from keras_gd.schedules import NamedSchedule
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
@@ -178,6 +179,12 @@ class RuleOptimizer(PatientOptimizer):
         if not backend.is_tracing():  # `torch.compile` would see the change, and compile again.
             workings.update = update
         return update
+
+    def rate_by(self, schedule: keras.optimizers.schedules.LearningRateSchedule) -> Array:
+        """A dozen eager operations would take several times as long as a small update."""
+        if type(schedule) is not NamedSchedule or backend.is_tracing():
+            return super().rate_by(schedule)
+        return backend.tensor(schedule.rate(np, np.float32(int(self.iterations))), "float32")
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate

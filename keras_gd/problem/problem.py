@@ -211,7 +211,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _number(output: Any) -> float:
     """f's result, which must be one real number."""
-    if isinstance(output, float):
+    if isinstance(output, float | np.floating):
         return float(output)
     plain = output.numpy() if is_tensor(output) else output
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)

@@ -39,8 +39,11 @@ class OpenOptimizer(keras.optimizers.Optimizer):
 
     def _get_current_learning_rate(self) -> Array:
         if isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
-            return self._learning_rate(self.iterations)  # Keras would count batches under accumulation.
+            return self.rate_by(self._learning_rate)
         return super()._get_current_learning_rate()
+
+    def rate_by(self, schedule: keras.optimizers.schedules.LearningRateSchedule) -> Array:
+        return schedule(self.iterations)  # Keras would count batches under accumulation.
 
     def get_config(self) -> dict[str, Any]:
         """With the names that are excluded from weight decay, which Keras forgets."""

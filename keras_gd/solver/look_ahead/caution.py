@@ -31,7 +31,7 @@ class Cautious:
 
     def _reached(self, function: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
         way = x - self._foothold
-        share = 1 / np.max(abs(way) / np.maximum(abs(self._foothold), self._size))
+        share = 1 / (abs(way) / np.maximum(abs(self._foothold), self._size)).max()
         try:
             while 0 < share < 1:
                 if not self._problem.value((self._foothold + share * way).astype(x.dtype)) <= self._ceiling:
