@@ -22,7 +22,7 @@ SUITES = {
     "footprint": EVERYWHERE,
     "growth": EVERYWHERE,
 }
-GRID = "-m", "pytest", "-q", "tests/test_same_everywhere.py", "tests/optimizers"
+GRID = "-m", "pytest", "-q", "--all-cases", "tests/test_same_everywhere.py", "tests/optimizers"
 
 
 def measure(name):

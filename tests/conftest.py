@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -11,6 +12,8 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 import hypothesis
 import keras
 import pytest
+
+pytest_plugins = ["tests.selection"]
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
@@ -35,3 +38,7 @@ if ON_TENSORFLOW:
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection would walk all that was imported.

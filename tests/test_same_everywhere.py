@@ -86,6 +86,7 @@ def in_keras(name, scope=contextlib.nullcontext, policy="float32", accumulate=1,
     return model.get_weights()[0], callbacks[0].history["gradient_norm/global"], callbacks[1].stopped_at
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("name", RATES)
 @pytest.mark.parametrize("mode", [*(pytest.param(mode, id=name) for name, mode in MODES.items()), *GPU_MODES])
 def test_weights_norms_and_stopping_point(name, mode):

@@ -146,6 +146,7 @@ def test_steps_follow_the_dtype_and_turn_at_an_edge():
     np.testing.assert_allclose(found, [[3]], rtol=1e-6)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
 @pytest.mark.parametrize("n", [5, 40, 260])
 def test_every_way_of_filling_the_matrix(n, wrap, monkeypatch):

@@ -19,6 +19,7 @@ def stops_at(values, on_plateau=False, may_overfit=False, chance=np.inf):
     return next((number for number, f in enumerate(values, 1) if rule.check(f, values[0])), None)
 
 
+@pytest.mark.slow("jax", "torch")
 def test_sits_out_the_plateau_of_a_deep_sigmoid_network():
     x, y = load_wine(return_X_y=True)
     model = keras.Sequential(
@@ -160,6 +161,7 @@ def test_the_message_weighs_a_short_last_batch():
     assert "from 1 to 3 (" in done.message
 
 
+@pytest.mark.slow("jax")
 def test_padding_that_is_masked_does_not_hide_what_was_learnt():
     rng = np.random.default_rng(0)
     x = rng.integers(1, 6, (64, 6))

@@ -23,6 +23,7 @@ def failing_at(hook, number):
     return keras.callbacks.LambdaCallback(**{hook: fail})
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @pytest.mark.parametrize(
     "make",
@@ -146,6 +147,7 @@ def diagnoses(layers):
     return words
 
 
+@pytest.mark.slow("jax")
 def test_the_summary_names_what_is_wrong():
     dense, large = keras.layers.Dense, {"kernel_initializer": keras.initializers.RandomNormal(stddev=3)}
     assert diagnoses([dense(8, "relu"), dense(8, "relu")]) == ["ok"] * 3

@@ -46,6 +46,7 @@ def test_named_shapes(name):
     assert_allclose([float(schedule(t)) for t in range(34)], expected + expected[-1:] * 2, atol=1e-6)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("kind", [GD, SGD])
 @pytest.mark.parametrize(("per_execution", "batches_per_update"), [(1, None), (7, None), (1, 3), (7, 3)])
 def test_exact_with_executions_and_accumulation(kind, per_execution, batches_per_update):

@@ -96,7 +96,7 @@ def test_a_model_on_two_replicas_is_swept_as_on_one():
     one, x, y = regression(GD())
     with two_replicas():
         two = regression(GD())[0]
-        curve = functools.partial(find_learning_rate, x=x, y=y, updates=30, shuffle=False)
+        curve = functools.partial(find_learning_rate, x=x, y=y, updates=30, batch_size=4, shuffle=False)
         inside = curve(two)
     outside = curve(two) if keras.backend.backend() == "tensorflow" else inside
     assert_allclose(outside.losses[:20], curve(one).losses[:20], rtol=1e-4)

@@ -62,7 +62,7 @@ def test_a_last_update_that_overflows_is_undone():
     assert weight(model) == 10
 
 
-@pytest.mark.parametrize("batch_size", [1, 16])
+@pytest.mark.parametrize("batch_size", [pytest.param(1, marks=pytest.mark.slow("torch")), 16])
 def test_noise_is_no_blow_up(batch_size):
     (model, x, y), guard = regression(AdaptiveGD(0.03)), Rollback()
     model.fit(x, y, epochs=15, batch_size=batch_size, callbacks=[guard], verbose=0)

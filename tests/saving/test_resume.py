@@ -56,6 +56,7 @@ def train(model, x, y, *callbacks, **options):
     model.fit(x[:40], y[:40], batch_size=8, shuffle=False, verbose=0, callbacks=list(callbacks), **options)
 
 
+@pytest.mark.checkered
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer 'loss_scale")
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 @pytest.mark.parametrize(
@@ -81,6 +82,7 @@ def callbacks():
     ]
 
 
+@pytest.mark.slow("torch")
 def test_in_a_new_process_in_the_middle_of_a_schedule(tmp_path):
     model, x, y = regression(Momentum(0.1))
     train(model, x, y, *callbacks(), keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"), epochs=4)

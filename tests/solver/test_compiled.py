@@ -46,7 +46,7 @@ EVERY_RULE = (
 @pytest.mark.parametrize(
     ("optimizer", "bounds"),
     [
-        (LBFGS(3), None),
+        pytest.param(LBFGS(3), None, marks=pytest.mark.slow),
         (LBFGS(), [(None, 0.5), (0, None)]),
         (LineSearchGD(), None),
         (Subgradient(), None),

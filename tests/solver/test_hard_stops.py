@@ -17,6 +17,7 @@ ROUNDED = {
 }
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("kind", ROUNDED)
 @pytest.mark.parametrize("gradient", ["central", "forward"])
 def test_a_step_of_a_staircase_is_no_success(kind, gradient):
@@ -84,7 +85,7 @@ def minimax(seed, size):
     return lambda w: tf.reduce_max(abs(tf.linalg.matvec(a, w) - b)), least
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_default_method_follows_kinks(seed):
     f, least = minimax(seed, 10)
     for result in minimize(f, np.zeros(10)), *minimize_many(f, np.eye(2, 10)).results:
@@ -106,6 +107,7 @@ def test_a_start_on_a_kink():
     assert result.fun < 1e-4
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("penalty", [1e3, 1e10])
 @pytest.mark.parametrize("gradient", ["autodiff", "central", "forward"])
 def test_a_wall_of_penalty_is_an_edge(penalty, gradient):
@@ -163,10 +165,10 @@ def test_a_stiff_penalty_in_float32_with_differences_or_bounds(size, gradient, b
     rows, targets = np.vstack([table, np.full(size, 100)]), np.r_[np.zeros(len(table)), 100]
     best = scipy.optimize.nnls(rows, targets)[0] if bounds else np.linalg.lstsq(rows, targets, rcond=None)[0]
     start, options = np.full(size, 1 / size, "float32"), {"gradient": gradient, "bounds": bounds}
-    for result in (
-        minimize(risk, start, **options),
-        *minimize_many(risk, [start, start / 2], **options).results,
-    ):
+    results = [minimize(risk, start, **options)]
+    if gradient == "autodiff":  # With differences, many starts are such calls in turn.
+        results += minimize_many(risk, [start, start / 2], **options).results
+    for result in results:
         assert result.success and result.fun == pytest.approx(np.sum((rows @ best - targets) ** 2), rel=5e-3)
 
 
@@ -252,6 +254,7 @@ def test_a_small_weight_that_has_hardly_left_zero_is_no_success():
     assert result.status == "stalled"
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("options", [{}, {"clipnorm": 1e6}])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_auto_gd_outlasts_its_tiny_first_steps_and_ends_despite_its_jitter(dtype, options):
@@ -283,6 +286,7 @@ def test_a_weight_that_passes_zero_along_an_exact_penalty(gradient):
     assert result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=2e-3)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize(("gradient", "size"), [("autodiff", 20), ("central", 6)])
 @pytest.mark.parametrize("bounds", [None, (0, 1)])
 def test_an_exact_penalty_in_float32(gradient, size, bounds):
@@ -318,6 +322,7 @@ def test_a_dip_among_many_in_float32_is_a_minimum():
         assert result.success and result.x == pytest.approx(start, abs=0.6)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("gradient", ["central", "forward"])
 @pytest.mark.parametrize(("shape", "scale"), [(200, 1e-8), (3, 1e-9), (2000, 1e-5)])
 def test_differences_of_a_number_that_ends_far_below_its_start(gradient, shape, scale):
@@ -376,7 +381,7 @@ def test_an_exact_fit_in_float32_is_spared_the_search_for_a_valley():
     assert result.success and result.fun < 1e-11 and result.nfev < 1000
 
 
-@pytest.mark.parametrize("bounds", [None, (-1, 1)])
+@pytest.mark.parametrize("bounds", [pytest.param(None, marks=pytest.mark.slow), (-1, 1)])
 def test_hundreds_of_kinks_in_float32(bounds):
     rng = np.random.default_rng(0)
     y = (np.repeat(rng.normal(size=6), 100) + rng.normal(0, 0.3, 600)).astype("float32")

@@ -208,6 +208,7 @@ def test_a_printed_result_has_each_measure_beside_its_threshold():
     assert "look ahead: gain in f = 0.0625 > 6.25e-06" in text
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("optimizer", [None, Subgradient()])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
@@ -244,6 +245,7 @@ def test_a_logarithm_that_underflows_at_a_trial_is_no_pole(optimizer):
     assert_allclose(1e5 * result.x, np.arctanh(0.5), rtol=1e-3)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("x0", [0.3, 1.7])
 @pytest.mark.parametrize(
     ("f", "options"),
@@ -274,7 +276,7 @@ def test_a_start_among_rounding_errors_is_no_success():
     assert not any(minimize(f, x0).success for x0 in np.linspace(37, 39, 7))
 
 
-@pytest.mark.parametrize("seed", [6, 8, 10])
+@pytest.mark.parametrize("seed", [pytest.param(6, marks=pytest.mark.slow), 8, 10])
 def test_a_dip_of_rounding_errors_is_no_success(seed):
     """A negative binomial for counts that vary too little: r runs off, and the log-gammas cancel."""
     k, lgamma, log = np.random.default_rng(seed).binomial(8, 0.5, 40) * 1.0, tf.math.lgamma, tf.math.log

@@ -35,6 +35,7 @@ def test_all_four_minima_of_himmelblau():
     assert "200 converged" in str(found)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("bounds", [None, [(-3, 3.2), (-4, 4)]])
 @pytest.mark.parametrize("optimizer", [None, LineSearchGD(), Subgradient(), Momentum(0.02), AutoGD()])
 def test_each_start_runs_as_it_would_alone(optimizer, bounds):

@@ -94,6 +94,7 @@ def test_a_step_with_optimizers_of_its_own():
         fit_ones(model, Schedule("cosine"))
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("kind", [lambda: Momentum(lazy=True), AutoGD, keras.optimizers.Adam])
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_one_id_twice_has_norm_two(kind, jit_compile):

@@ -44,6 +44,7 @@ def test_the_check_can_fail():
     assert ops_left_on_the_host(tf.function(lambda: tf.strings.as_string(1.0)).get_concrete_function())
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "complex64"])
 @pytest.mark.parametrize(
     "make",

@@ -23,6 +23,7 @@ def rows(ids, values, dtype="float32"):
     return tf.IndexedSlices(tf.cast(values, dtype), tf.cast(ids, "int64"))
 
 
+@pytest.mark.checkered
 @every_mode
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1}], ids=["plain", "decay"])
@@ -98,6 +99,7 @@ def test_repeated_ids_are_summed_before_clipping(mode, height):
     assert_allclose(table.numpy()[:, 0], -1.5 * (np.arange(height) == 3))
 
 
+@pytest.mark.checkered
 @both_heights
 @pytest.mark.parametrize("rule", [*MAIN_RULES, "adagrad"])
 @settings(max_examples=6)

@@ -1,15 +1,19 @@
 """Two real processes on loopback."""
 
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_allclose
 
+from examples.several_machines import train
 from tests.events import read_scalars
+from tests.models import iterations
 
 WORKER = """
 import json, os, signal, sys
@@ -68,16 +72,23 @@ def run(count, folder, last_epoch=99):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_two_workers_equal_one_also_when_killed_and_resumed(tmp_path):
-    (alone,) = run(1, tmp_path / "one")
+    one_device = SimpleNamespace(scope=contextlib.nullcontext, cluster_resolver=SimpleNamespace(task_id=0))
+    alone = train(one_device, tmp_path / "one")
     assert run(2, tmp_path / "two", last_epoch=1) == []
     first, second = run(2, tmp_path / "two")
     assert first == second
     assert_allclose(first["loop"], [-0.6, -0.8], rtol=1e-6)
-    assert first["epochs"] == alone["epochs"][2:]
-    assert first["updates"] == alone["updates"] < 80
-    assert_allclose(first["weights"], alone["weights"], atol=1e-5)
+    assert first["epochs"] == alone.history.epoch[2:]
+    assert first["updates"] == iterations(alone) < 80
+    assert_allclose(first["weights"], alone.get_weights()[0].ravel(), atol=1e-5)
     assert len(list((tmp_path / "two" / "logs").iterdir())) == 2  # The chief's two lives.
     expected, norms = (
         read_scalars(tmp_path / name / "logs")["gradient_norm/global"] for name in ("one", "two")
     )
     assert_allclose([norms[step] for step in expected], list(expected.values()), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_cluster_of_one(tmp_path):
+    (alone,) = run(1, tmp_path)
+    assert_allclose(alone["weights"], [1, -2, 0.5], atol=0.1)

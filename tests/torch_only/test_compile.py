@@ -41,7 +41,7 @@ def test_a_step_is_one_graph_and_equals_the_eager_one(make, callbacks, count):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="PyTorch's compiler needs one for C++")
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_moves_too_small_for_half_precision_add_up(dtype):
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", dtype=dtype)
     model = keras.Sequential([keras.Input((1,)), layer])
@@ -58,7 +58,9 @@ class Interrupting(torch.fx.Interpreter):
         return result
 
 
-@pytest.mark.parametrize("batches", [1, 2], ids=["one graph", "several"])
+@pytest.mark.parametrize(
+    "batches", [1, pytest.param(2, marks=pytest.mark.slow)], ids=["one graph", "several"]
+)
 def test_ctrl_c_waits_for_the_end_of_an_update(batches):
     model, x, y = regression(GD(0.1, gradient_accumulation_steps=batches), jit_compile=True)
     before = model.get_weights()
