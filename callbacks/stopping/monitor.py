@@ -34,6 +34,7 @@ class Monitor:
     def __init__(self, name: str, session: Session, in_epochs: bool) -> None:
         self.name, self._session = name, session
         self.sign = 1
+        self._was_logged = False  # At the end of an epoch.
         self._totals = 0.0, 0.0  # Of a running mean, when it was last read in this epoch.
         self._carried = 0.0, 0.0  # What it gathered between that and the end of earlier epochs.
         if self.is_validation and not in_epochs:
@@ -68,15 +69,14 @@ class Monitor:
         self.sign = 1 if direction == "down" else -1
 
     def of_epoch(self, logs: Mapping[str, Any]) -> float | None:
-        """None if this epoch was not validated."""
+        """None if this epoch was not validated, or a callback that adds the value has left it out."""
         fit_call = self._session.fit_call
-        if (
-            self.is_validation
-            and fit_call
-            and fit_call.validates
-            and not any(key.startswith("val_") for key in logs)
-        ):
+        awaits_validation = self.is_validation and fit_call and fit_call.validates
+        if awaits_validation and not any(key.startswith("val_") for key in logs):
             return None
+        if self._was_logged and self.name not in logs:
+            return None
+        self._was_logged = True
         return float(logs[self._find(logs)])
 
     def since_last_read(self) -> float:
@@ -103,7 +103,10 @@ class Monitor:
     def _find(self, names: Collection[str]) -> str:
         matches = [name for name in names if name.lower() == self.name.lower()]
         if not matches:
-            requirement = f"one of the logged values, {sorted(names)}, or be added by an earlier callback"
+            requirement = (
+                f"one of the logged values, {sorted(names)}, or be added by an earlier callback, from the "
+                "first epoch on"
+            )
             raise ValueError(arguments.complaint("monitor", requirement, self.name))
         self.name = self.name if self.name in matches else matches[0]
         return self.name

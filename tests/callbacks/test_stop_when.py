@@ -293,3 +293,14 @@ def test_a_value_made_from_the_training_loss_restores_no_blow_up():
     model, done = parabola(GD()), StopWhen(stop.absolute_f(0), monitor="rmse", restore_best_weights=True)
     fit_ones(model, own, done, Schedule(lambda n: 0.25 if n < 2 else 100), epochs=5)
     assert done.status == "diverged" and weight(model) == 0.25
+
+
+def test_a_value_that_a_callback_adds_only_in_some_epochs():
+    scores = {0: 1, 2: 3, 4: 2, 6: 2, 8: 9}
+    scorer = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: logs.update({"score": scores[epoch]} if epoch in scores else {})
+    )
+    model = slope(GD(1))
+    done = StopWhen(stop.no_improvement(0, steps=2), monitor="score", restore_best_weights=True)
+    fit_ones(model, scorer, done, epochs=10)
+    assert (done.stopped_at, weight(model)) == (7, -3)
