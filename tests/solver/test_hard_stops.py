@@ -400,18 +400,19 @@ def test_hundreds_of_kinks_in_float32(bounds):
 
 
 @pytest.mark.parametrize(
-    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (8, [(-3, 1, 40), (3, 1, 40)])]
+    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (2, [(-3, 1, 40), (3, 1, 40)])]
 )
-def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, clusters):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, clusters, dtype):
     rng = np.random.default_rng(seed)
-    data = np.concatenate([rng.normal(*cluster) for cluster in clusters])[:, None]
+    data = np.concatenate([rng.normal(*cluster) for cluster in clusters]).astype(dtype)[:, None]
 
     def f(p):
         logits, means, log_sigmas = tf.unstack(p)
         logs = tf.nn.log_softmax(logits) - log_sigmas - ((data - means) / tf.exp(log_sigmas)) ** 2 / 2
         return -tf.reduce_sum(tf.reduce_logsumexp(logs, 1))
 
-    for result in minimize(f, np.zeros((3, 2))), minimize_many(f, np.zeros((2, 3, 2))).best:
+    for result in minimize(f, np.zeros((3, 2), dtype)), minimize_many(f, np.zeros((2, 3, 2), dtype)).best:
         assert result.success and sorted(result.x[1]) == pytest.approx([c[0] for c in clusters], abs=0.3)
 
 

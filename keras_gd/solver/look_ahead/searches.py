@@ -1,7 +1,7 @@
 """Ways to a lower point. Each suits one kind of place where a run can stop too soon."""
 
-import functools
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from keras_gd.support.arrays import Array
 STEPS = 60
 NUDGE = 1e-4
 FURTHER = 0.25  # In units of curvature: f rises by about 1% of its scale, which stays within most basins.
+PARTINGS = FURTHER, 1, 2, 4  # Equal components of a mixture gain only once they are well apart.
 BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
@@ -29,30 +30,65 @@ def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """No gradient leads away from a saddle, but one does from beside it."""
     xp, whole = scout.xp, reach(scout.xp, point.x, origin)
-    look, start = _beside(scout, look, point, NUDGE * whole)
+    look, start = _beside(scout, look, point, NUDGE * whole * scout.pattern)
     look, units = units_of_curvature(scout, look, point, origin)
     look, best = short_descent(scout, look, start, origin, units, home=point.x)
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
     # A level direction has a huge unit, and rounding alone keeps a descent some way off.
     size = np.minimum(units, xp.largest(whole))
-    is_away = xp.largest((best.x - point.x) / size) > max(0.1 * NUDGE, 10 * scout.space.eps**0.5)
     slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
-    is_open = is_away & (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
-    return xp.when(is_open, functools.partial(_from_further, scout), look, point, origin, size)
+    is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
+    look, _ = _from_further(
+        scout,
+        look,
+        point,
+        origin,
+        size,
+        FURTHER * scout.pattern,
+        is_smooth & _is_away(scout, point, best, size),
+    )
+    is_open = is_smooth & xp.largest(size < units)
+    parting = _parting(scout, point, origin) if np.any(is_open) else 0 * size
+    is_open = is_open & (xp.largest(parting) > 0)
+    for distance in PARTINGS:
+        look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
+    return look
 
 
-def _from_further(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
-    """A saddle that is nearly level hardly shows from so near."""
-    look, start = _beside(scout, look, point, FURTHER * size / scout.size**0.5)
-    look, best = short_descent(scout, look, start, origin, size, home=point.x)
-    return scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+def _is_away(scout: Scout, point: Point, other: Point, size: Array) -> Array:
+    return scout.xp.largest((other.x - point.x) / size) > max(0.1 * NUDGE, 10 * scout.space.eps**0.5)
+
+
+def _from_further(
+    scout: Scout, look: Look, point: Point, origin: Origin, size: Array, way: Array, is_open: Array
+) -> tuple[Look, Array]:
+    """A saddle that is nearly level hardly shows from so near. It stays open unless a descent comes back."""
+
+    def descend(state: tuple[Look, Array], point: Point, origin: Origin, size: Array, nudge: Array) -> Any:
+        look, start = _beside(scout, state[0], point, nudge)
+        look, best = short_descent(scout, look, start, origin, size, home=point.x)
+        look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
+        return look, _is_away(scout, point, best, size)
+
+    is_open = is_open & (look.finding == Finding.NOTHING)
+    return scout.xp.when(is_open, descend, (look, is_open), point, origin, size, way * size / scout.size**0.5)
+
+
+def _parting(scout: Scout, point: Point, origin: Origin) -> Array:
+    """Numbers that start equal and play the same part move as one, as in a mixture. This way parts them."""
+    order = np.lexsort([point.x, origin.size])
+    x, start = (np.take_along_axis(numbers, order, -1) for numbers in (point.x, origin.size))
+    is_tied = abs(np.diff(x, prepend=np.nan)) < 10 * scout.space.eps * abs(x)  # With the one before it.
+    is_tied &= (start == np.roll(start, 1, -1)) & (abs(x) != start)
+    signs = (is_tied | np.roll(is_tied, -1, -1)) * (-1) ** np.arange(scout.size)
+    return np.take_along_axis(signs, np.argsort(order), -1) * abs(scout.pattern)
 
 
 def _beside(scout: Scout, look: Look, point: Point, nudge: Array) -> tuple[Look, Point]:
     """The lower of two opposite points."""
     xp = scout.xp
-    look, one = scout.probe(look, point.x + nudge * scout.pattern)
-    look, other = scout.probe(look, point.x - nudge * scout.pattern)
+    look, one = scout.probe(look, point.x + nudge)
+    look, other = scout.probe(look, point.x - nudge)
     is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
     return look, xp.when(is_other, lambda _, new: new, one, other)
 
