@@ -8,7 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from keras_gd.calculus import differences, leaks, rows, tapes
-from keras_gd.calculus.setting import METHODS, Method, flat_numbers, probing, problem_for, where_defined
+from keras_gd.calculus.setting import (
+    METHODS,
+    Method,
+    flat_numbers,
+    probing,
+    problem_for,
+    value_or_nan,
+    where_defined,
+)
 from keras_gd.problem import Function, Problem
 from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
@@ -112,7 +120,7 @@ def _is_jacobian(function: Function, matrix: np.ndarray) -> bool:
 
 def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> np.ndarray:
     def field(x: np.ndarray) -> np.ndarray:
-        return flat_numbers(function.at(x))
+        return np.broadcast_to(flat_numbers(value_or_nan(function.at, x)), outputs.shape)
 
     x = function.start
     eps = rounding_error(field, x, outputs, function.eps, function.nearest)

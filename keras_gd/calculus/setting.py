@@ -14,6 +14,21 @@ Method = str | Callable[..., Any]
 METHODS = "autodiff", "forward", "central"
 
 
+def value_or_nan(value: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
+    """A probe may leave f's domain, where `math.log` or a Cholesky factor raises."""
+    try:
+        return value(x)
+    except ValueError, ArithmeticError:
+        return np.nan
+
+
+class _Probed(Problem):
+    """An error at the user's own x still reaches them, from the first call."""
+
+    def value(self, x: np.ndarray) -> float:
+        return value_or_nan(super().value, x)
+
+
 @contextlib.contextmanager
 def probing(function: Function) -> Iterator[None]:
     """f may be called where it is not finite, which is handled and needs no warning."""
@@ -26,7 +41,7 @@ def problem_for(
     f: Callable[..., Any], x: Any, method: Method, args: Any, taped: bool = False
 ) -> Iterator[Problem]:
     method = method if callable(method) else arguments.choice("method", method, METHODS)
-    problem = Problem(f, x, args, method, taped=taped)
+    problem = _Probed(f, x, args, method, taped=taped)
     with probing(problem.function):
         yield problem
 

@@ -90,7 +90,8 @@ def smooth_size(along: Line, center: Array, eps: float, size: float, least: floa
         if roughness < least_roughness:
             best, least_roughness = own, roughness
         suits = roughness <= _tolerance(eps) * (1 if own == size else 0.01)  # A cut may as well be ample.
-        if suits or (least_roughness < RESOLVED and best != own):
+        spans_zero = 0 < least < eps ** (1 / 3) * best  # Such a step can jump a pole, and fit by chance.
+        if suits or (least_roughness < RESOLVED and best != own and not spans_zero):
             break
     return best
 

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -77,3 +79,9 @@ def test_variables_are_named_and_kept():
 def test_the_gradient_must_be_a_function():
     with pytest.raises(TypeError, match="`gradient` must be a function"):
         check_gradient(np.square, [2.0], 1)
+
+
+def test_an_f_that_raises_outside_its_domain():
+    assert "is wrong" in check_gradient(lambda x: math.log(x[0]), lambda x: 2 / x, [0.5]).message
+    with pytest.raises(ValueError, match="positive"):
+        check_gradient(lambda x: math.log(x[0]), lambda x: 1 / x, [-1])

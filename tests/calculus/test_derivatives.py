@@ -1,3 +1,5 @@
+import math
+
 import keras
 import numpy as np
 import pytest
@@ -321,3 +323,12 @@ def test_repeated_calls_of_a_tf_function_with_a_structure_and_a_default(scale):
     for a in 1.0, 2.0, 3.0, 4.0:
         expected = [[60 * a, 6 * a**2], [6 * a**2, 0]]
         np.testing.assert_allclose(calculus.hessian(f, {"b": 5.0, "a": a}), expected)
+
+
+@pytest.mark.parametrize("log", [np.log, math.log])
+def test_differences_at_a_small_standard_deviation(log):
+    for s in np.logspace(-8, -5, 31):
+        curvature = calculus.hessian(lambda x, s: log(x[0]) + (s / x[0]) ** 2 / 2, [s], "central", args=s)
+        assert curvature * s**2 == pytest.approx(2, rel=1e-3)
+        slopes = calculus.jacobian(lambda x: [log(x[0]), x[0]], [s], "central")
+        assert slopes.ravel() == pytest.approx([1 / s, 1], rel=1e-5)
