@@ -37,8 +37,16 @@ def convergence(results: Any, *, minimum: float | None = None, ax: Any = None) -
     curves = [style.trace_of(result).fun - floor for _, result in runs]
     ax = style.axes(ax)
     labels = [f"{label} ({run.status})" if label else str(run.status) for label, run in runs]
+    if minimum is not None:
+        labels = [label + _undershoot(curve, floor) for label, curve in zip(labels, curves, strict=True)]
     draw(ax, labels, curves, [run.status == Status.DIVERGED for _, run in runs], minimum is not None)
     return ax
+
+
+def _undershoot(gaps: np.ndarray, minimum: float) -> str:
+    """A gap that turns negative leaves a logarithmic axis as if the run had found the minimum."""
+    below = np.flatnonzero(gaps < -1e-6 * abs(minimum))
+    return f", below the minimum from {below[0]} on" if below.size else ""
 
 
 def draw(

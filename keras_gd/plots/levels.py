@@ -82,7 +82,9 @@ def _example(paths: list[routes.Path], limits: np.ndarray | None) -> Any:
 
 
 def _judged(path: routes.Path, surface: Surface) -> routes.Path:
-    """A path is lost if it ends higher than it began, whatever ended its run."""
+    """A path is lost if it ends higher than it began, unless it converged, as it can on another f."""
+    if path.result is not None and path.result.success:
+        return path
     is_finite = np.isfinite(path.points).all()
     return path._replace(
         is_lost=path.is_lost or not (is_finite and surface(path.points[-1]) <= surface(path.points[0]))

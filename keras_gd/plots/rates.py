@@ -30,7 +30,9 @@ class Curve(NamedTuple):
 
     @property
     def end(self) -> float:
-        return np.inf if self.has_diverged else self.values[-1]
+        """The top of a swing, whichever iteration comes last."""
+        last = self.values[-3:]
+        return np.inf if self.has_diverged else last.max() if any(np.diff(last) > 0) else last[-1]
 
 
 def learning_rates(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_gd.calculus.setting import value_or_nan
 from keras_gd.problem import Function, graphs
 from keras_gd.problem.function import is_tensor
 
@@ -48,10 +49,7 @@ class Surface:
         return [leaves[0].name + end for end in ends]
 
     def __call__(self, point: np.ndarray) -> float:
-        try:
-            value = float(np.asarray(self.function.at(point)).item())
-        except ValueError, ArithmeticError:  # As `math.log` raises outside its domain.
-            return np.nan
+        value = float(np.asarray(value_or_nan(self.function.at, point)).item())
         return value if np.isfinite(value) else np.nan
 
     def sampled(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -230,3 +230,23 @@ def test_diverging_runs_leave_a_models_statistics_sound():
     with pytest.raises(ZeroDivisionError):
         minimize(loss, model.trainable_variables, GD(0.01), callback=lambda now: 1 / (100 - now.nit))
     assert abs(layers[1].moving_mean.numpy()).max() < 1
+
+
+def test_a_path_that_converged_on_another_f_does_not_diverge():
+    climb = minimize(bowl, [3, 1], trace=True)
+    assert labels(plots.level_curves(lambda x: -bowl(x), climb))[-1] == "path"
+
+
+def test_a_swinging_rate_gets_one_verdict_wherever_it_ends():
+    def f(x):
+        return abs(x[0] - 0.001)
+
+    assert len({labels(plots.learning_rates(f, [1], [0.1], iterations=n))[0] for n in (20, 21)}) == 1
+
+
+def test_a_run_below_the_given_minimum_says_so():
+    result = run(0.1)
+    first = np.argmax(result.trace.fun < 0.01)
+    assert labels(plots.convergence(result, minimum=0.01)) == [
+        f"exhausted, below the minimum from {first} on"
+    ]
