@@ -6,11 +6,13 @@ import os
 import keras
 
 from keras_gd.backends import backend
-from keras_gd.callbacks.gradient_summary import summarize
+from keras_gd.callbacks.gradient_summary import Loss, summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
 from keras_gd.support import events
-from keras_gd.support.names import distinct_names
+from keras_gd.support import keras_internals as internals
+from keras_gd.support.arrays import Variable
+from keras_gd.support.names import distinct_names, path_of
 
 FITTED = 0.01  # Below this share of the first loss, a gradient of 0 may mean that nothing is left to learn.
 
@@ -48,10 +50,9 @@ class GradientNorms(Listener):
         self._log: events.EventLog | None = None
 
     def begin(self) -> None:
-        self.end()  # The last `fit` may have ended in an exception.
+        self._close()  # The last `fit` may have ended in an exception.
         self.history, self._names, self._logged_epoch = {}, dict[int, str](), -1
-        self._lost_at: int | None = None
-        self._untrained: list[str] = []
+        self._loss = Loss()
         if self.log_dir is not None and self.session.driver.is_chief:
             self._log = events.EventLog(self.log_dir)
 
@@ -87,8 +88,8 @@ class GradientNorms(Listener):
 
     def hear(self, row: Row) -> None:
         session = self.session
-        if self._lost_at is None and not (row.skipped or math.isfinite(row.loss or 0)):
-            self._lost_at = session.count.updates
+        if self._loss.lost_at is None and not (row.skipped or math.isfinite(row.loss or 0)):
+            self._loss = self._loss._replace(lost_at=session.count.updates)
         if not (row.updates and (self._wants_next or self._passes_multiple(range(1 - row.updates, 1)))):
             return
         if not row.has_moves:
@@ -98,7 +99,8 @@ class GradientNorms(Listener):
                 )
             return
         self._logged_epoch = session.epoch
-        self._is_fitted = row.loss is None or abs(row.loss) <= FITTED * abs((session.trend.head or [0])[0])
+        is_fitted = row.loss is None or abs(row.loss) <= FITTED * abs((session.trend.head or [0])[0])
+        self._loss = self._loss._replace(is_fitted=is_fitted)
         scalars = self._scalars(row)
         earlier = len(self.history.get("step", []))
         for tag, value in (scalars | {"step": session.count.updates}).items():
@@ -115,16 +117,21 @@ class GradientNorms(Listener):
             }
             better = backend.names(self.session.model)
             self._names |= dict(zip(variables, distinct_names(variables.values(), better), strict=True))
-            self._untrained = distinct_names(self.session.model.non_trainable_weights, better)
-            self._order = _merged(
-                list(self._names.values()), [self._names[id(n.variable)] for n in row.norms]
-            )
+            paths = {self._names[key]: path_of(variable, better) for key, variable in variables.items()}
+            used = [self._names[id(n.variable)] for n in row.norms]
+            self._trained = {name: paths.get(name, name) for name in _merged([*self._names.values()], used)}
+            self._frozen = {path: path for path in (path_of(v, better) for v in _frozen(self.session.model))}
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
         return events.gradient_scalars(row.gradient_norm, norms, ratios) | {"learning_rate": row.rate}
 
     def end(self) -> None:
+        trend = self.session.trend
+        self._loss = self._loss._replace(has_risen=bool(trend.count) and trend.rose())
+        self._close()
+
+    def _close(self) -> None:
         if self._log:
             self._log.close()
             self._log = None
@@ -133,9 +140,15 @@ class GradientNorms(Listener):
         """A table by layer of the last `fit`, which names unhealthy gradients and what to try."""
         if not self.history:
             raise RuntimeError("There is nothing to summarize yet. Pass this callback to `fit` first.")
-        return summarize(
-            self.history, self._order, self._untrained, self._lost_at, self._heads, self._is_fitted
-        )
+        return summarize(self.history, self._trained, self._frozen, self._heads, self._loss)
+
+
+def _frozen(model: keras.Model) -> list[Variable]:
+    """The statistics of a layer that nobody froze do not count."""
+    kinds = keras.layers.Normalization, keras.layers.BatchNormalization
+    keepers = [layer for layer in internals.layers_of(model) if isinstance(layer, kinds) and layer.trainable]
+    statistics = {id(weight) for layer in keepers for weight in layer.weights}
+    return [weight for weight in model.non_trainable_weights if id(weight) not in statistics]
 
 
 def _merged(declared: list[str], used: list[str]) -> list[str]:

@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 
@@ -38,7 +37,3 @@ if ON_TENSORFLOW:
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
-
-
-def pytest_collection_finish():
-    gc.freeze()  # Each collection would walk all that was imported.

@@ -10,12 +10,16 @@ def variable_name(variable: Variable) -> str:
     return getattr(variable, "path", None) or variable.name.removesuffix(":0")
 
 
+def path_of(variable: Variable, better: Mapping[int, str]) -> str:
+    return better.get(id(variable)) or variable_name(variable)
+
+
 def distinct_names(variables: Iterable[Variable], better: Mapping[int, str] | None = None) -> list[str]:
     """The variables' paths, or `better` ones by id, with `_1`, `_2`, ... after one that is taken."""
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for variable in variables:
-        name = path = (better or {}).get(id(variable)) or variable_name(variable)
+        name = path = path_of(variable, better or {})
         while name in names:
             repeats[path] += 1
             name = f"{path}_{repeats[path]}"

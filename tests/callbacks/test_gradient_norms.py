@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from keras_gd import GD, AdaptiveGD
 from keras_gd.backends.base import LARGE
 from keras_gd.callbacks import GradientNorms, Schedule, StopWhen
-from keras_gd.callbacks.gradient_summary import summarize
+from keras_gd.callbacks.gradient_summary import Loss, summarize
 from tests.events import read_scalars
 from tests.models import Weights, fit_ones, fit_rows, parabola, regression, slope, weight
 
@@ -176,7 +176,9 @@ def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
     norms = {"relu/w": [1, 0, 0, 0], "mix/key/w": [1e-5] * 4, "mix/attention_output/w": [1] * 4}
     norms["net/value/w"] = [1] * 4
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
-    rows = [line.split() for line in summarize(history, list(norms), [], None, 1, False).splitlines()[1:4]]
+    rows = [
+        line.split() for line in summarize(history, {n: n for n in norms}, {}, 1, Loss()).splitlines()[1:4]
+    ]
     assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]
 
 
@@ -192,9 +194,43 @@ def test_a_large_variables_ratio_in_one_fit_after_another(mode):
 def test_the_summary_measures_layers_against_all_heads():
     norms = {"trunk/w": [1e4], "price/w": [1e4], "kind/w": [1], "size/w": [1]}
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
-    assert "exploding" in summarize(history, list(norms), [], None, 1, False)
+    assert "exploding" in summarize(history, {n: n for n in norms}, {}, 1, Loss())
     for heads in 2, 3:  # Two of the three may be joined into one output.
-        assert summarize(history, list(norms), [], None, heads, False).count(" ok") == 4
+        assert summarize(history, {n: n for n in norms}, {}, heads, Loss()).count(" ok") == 4
+
+
+def test_layers_of_one_name_have_a_row_each():
+    def block(gain):
+        inputs = keras.Input((8,))
+        start = keras.initializers.Identity(gain)
+        return keras.Model(inputs, keras.layers.Dense(8, kernel_initializer=start, name="fc")(inputs))
+
+    assert summary([block(1), block(1e-5)], rate=0)[0] == ["vanishing", "ok", "ok"]
+
+
+def test_the_summary_names_a_short_run_that_diverges():
+    words, notes = summary([], rate=2, kind=GD, epochs=6)
+    assert words == ["exploding"] and "far above its start" in notes
+
+
+def test_statistics_are_not_frozen():
+    assert summary([keras.layers.BatchNormalization(center=False, scale=False)]) == (["ok"], "")
+
+
+@pytest.mark.parametrize(
+    ("norms", "ratios", "head", "loss", "word"),
+    [
+        ([1, 0, 0, 0], [0.1, np.nan, np.nan, np.nan], 1, Loss(), "NaN"),
+        ([2e4, 1, 1, 1], [30, 0.01, 0.01, 0.01], 1, Loss(), "exploding"),
+        ([2e4, 1, 1, 1], [0.01] * 4, 1, Loss(), "ok"),  # Clipped.
+        ([1e9, 1e8, 1e7, 1e6], [0.01] * 4, 1e7, Loss(is_fitted=True), "ok"),  # Raw prices.
+        ([1e9, 1e8, 1e7, 1e6], [0.01] * 4, 1e7, Loss(), "exploding"),
+    ],
+)
+def test_the_word_for_a_series(norms, ratios, head, loss, word):
+    history = {"gradient_norm/a": norms, "update_ratio/a": ratios}
+    history |= {"gradient_norm/b": [head] * 4, "update_ratio/b": [0.01] * 4}
+    assert summarize(history, {"a": "a", "b": "b"}, {}, 1, loss).splitlines()[1].split()[-1] == word
 
 
 def test_the_summary_names_a_rate_that_is_far_too_small():
