@@ -33,21 +33,28 @@ class RateCurve:
     @property
     def smoothed(self) -> np.ndarray:
         """A centred running mean, which has no lag."""
-        padded = np.pad(np.nan_to_num(self.losses, nan=np.inf, posinf=np.inf), SMOOTHING // 2, mode="edge")
+        padded = np.pad(np.nan_to_num(self.losses, nan=np.inf, posinf=np.inf), SMOOTHING // 2, "reflect")
         return np.lib.stride_tricks.sliding_window_view(padded, SMOOTHING).mean(axis=1)
 
     @property
     def suggestion(self) -> float:
         """A tenth of the rate at which the loss was lowest; of the first such rate, if it stays as low."""
         smoothed = self.smoothed
-        lowest, start = smoothed.min(), np.median(smoothed[: 2 * SMOOTHING])
-        if not lowest < start - max(1e-3 * abs(start), NOISE_MARGIN * self._noise(int(smoothed.argmin()))):
-            raise ValueError(
-                f"The loss did not fall beyond its noise at any rate from {self.rates[0]:.3g} to "
-                f"{self.rates[-1]:.3g}. Check the data and the loss, raise `batch_size`, or widen the sweep "
-                "with `lowest` and `highest`. `AutoGD` finds its rate itself, and needs no sweep."
-            )
-        return float(self.rates[np.argmax(smoothed <= lowest + 0.01 * (start - lowest))]) / SAFETY
+        first = np.sort(self.losses[: 2 * SMOOTHING])[:-1]  # Without an outlier, whose end is no fall.
+        lowest, start = smoothed.min(), min(np.median(smoothed[: 2 * SMOOTHING]), first.mean())
+        best = int(np.argmax(smoothed <= lowest + 0.01 * (start - lowest)))
+        least_fall = max(1e-3 * abs(start), NOISE_MARGIN * self._noise(int(smoothed.argmin())))
+        if best > SMOOTHING // 2 and lowest < start - least_fall:
+            return float(self.rates[best]) / SAFETY
+        advice = (
+            "Check the data and the loss, raise `batch_size`, or widen the sweep with `lowest` and `highest`"
+            if np.isfinite(self.losses[-1])
+            else f"At the last it was {self.losses[-1]}: check the data for NaN, or lower `lowest`"
+        )
+        raise ValueError(
+            f"The loss did not fall beyond its noise at any rate from {self.rates[0]:.3g} to "
+            f"{self.rates[-1]:.3g}. {advice}. `AutoGD` finds its rate itself, and needs no sweep."
+        )
 
     def _noise(self, end: int) -> float:
         """The standard error of a smoothed loss, from the differences between the losses up to `end`."""
@@ -115,9 +122,10 @@ class _Sweep(Listener):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.session.steps == self._steps_before_epoch:
+            advice = "Let it repeat, or lower `updates`" if self.session.steps else "It has no batch at all"
             raise ValueError(
                 f"The data ran out after {self.session.count.made} of the sweep's {self.updates} updates. "
-                "Let it repeat, or lower `updates`."
+                f"{advice}."
             )
         self._steps_before_epoch = self.session.steps
 

@@ -9,7 +9,7 @@ from benchmarks import timing
 from benchmarks.speed import appliers
 from benchmarks.speed.appliers import INTERFACES, USUAL
 from benchmarks.speed.peers import BACKEND, PAIRS
-from keras_gd import AutoGD
+from keras_gd import GD, AutoGD, NamedSchedule
 
 SIZES = {"200 small variables": appliers.small(200), "100M weights": appliers.large(100)}
 
@@ -66,6 +66,13 @@ def options():
         timing.report(f"{size}, with weight decay and clipping", times, 1)
 
 
+def scheduled():
+    shapes, peer = appliers.small(4), keras.optimizers.schedules.CosineDecay(0.01, 10**6)
+    pair = keras.optimizers.SGD(peer), GD(NamedSchedule("cosine", 0.01, 10**6))
+    times = timing.in_turn([INTERFACES["eager"](optimizer, shapes) for optimizer in pair])
+    timing.report("`GD` with a cosine schedule, 4 small variables, eager", [times], 2)
+
+
 def auto_gd():
     """It does more than Adam, and saves four of a sweep's five runs."""
     for size, shapes in SIZES.items():
@@ -91,4 +98,4 @@ def fused():
         timing.report(f"{size}, beside fused `torch.optim`", times, 1)
 
 
-PARTS = [scalar, small, many, large, bandwidth, options, auto_gd] + [fused] * (BACKEND == "torch")
+PARTS = [scalar, small, many, large, bandwidth, options, scheduled, auto_gd] + [fused] * (BACKEND == "torch")

@@ -109,6 +109,9 @@ class JaxBackend(Backend):
     def is_tracing(self) -> bool:
         return isinstance(jnp.zeros(()), jax.core.Tracer)
 
+    def is_known(self, value: Array) -> bool:
+        return not isinstance(value, jax.core.Tracer)  # `vmap` alone traces only what it maps over.
+
     def current_trace(self) -> Any:
         return jax.extend.core.get_opaque_trace_state()
 

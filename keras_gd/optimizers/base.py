@@ -182,16 +182,18 @@ class RuleOptimizer(PatientOptimizer):
 
     def rate_by(self, schedule: keras.optimizers.schedules.LearningRateSchedule) -> Array:
         """A dozen eager operations would take several times as long as a small update."""
-        if type(schedule) is not NamedSchedule or backend.is_tracing():
-            return super().rate_by(schedule)
-        return backend.tensor(schedule.rate(np, np.float32(int(self.iterations))), "float32")
+        if type(schedule) is NamedSchedule and backend.is_known(
+            t := backend.tensor(self.iterations, "int32")
+        ):
+            return backend.tensor(schedule.rate(np, np.float32(int(t))), "float32")
+        return super().rate_by(schedule)
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate
         if isinstance(rate, keras.Variable):
             return backend.read(backend.cell(rate))
         rate = backend.tensor(rate, backend.widest)
-        if not backend.is_tracing():
+        if backend.is_known(rate):
             arguments.non_negative("learning_rate", float(rate))
             return rate
         valid = (rate >= 0) & backend.xp.isfinite(rate)

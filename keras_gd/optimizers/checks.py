@@ -11,6 +11,7 @@ from keras_gd.backends import backend
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.optimizers.target import Target
 from keras_gd.optimizers.update import Options
+from keras_gd.schedules import SHAPES
 from keras_gd.support import arguments
 from keras_gd.support.arrays import Variable
 from keras_gd.support.names import variable_name
@@ -41,6 +42,10 @@ _OTHER_NAMES = {
 
 
 def rate(value: Any) -> Any:
+    if isinstance(value, keras.callbacks.Callback) or (isinstance(value, str) and value.lower() in SHAPES):
+        requirement = 'a number, or a schedule such as `NamedSchedule("cosine", peak, updates)`'
+        complaint = arguments.complaint("learning_rate", requirement, value)
+        raise ValueError(f"{complaint}. A `Schedule` goes in the `callbacks` of `fit`.")
     return value if callable(value) else arguments.non_negative("learning_rate", value)
 
 

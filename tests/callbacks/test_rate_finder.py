@@ -92,6 +92,26 @@ def test_noise_is_seldom_taken_for_a_fall_and_hides_no_clear_one():
     assert len(suggestions) < 20
 
 
+def test_an_early_outlier_is_no_fall():
+    rates, flat = np.geomspace(1e-7, 10, 150), np.random.default_rng(0).uniform(0.99, 1.01, 150)
+    falling = flat * (1 - 0.9 * np.exp(-(np.log10(rates / 0.1) ** 2)))
+    for place in range(18):
+        spike = 1e4 * (np.arange(150) == place)
+        assert RateCurve(rates, falling + spike).suggestion == pytest.approx(0.01, rel=0.3)
+        with pytest.raises(ValueError, match="did not fall"):
+            _ = RateCurve(rates, flat + spike).suggestion
+
+
+def test_an_easy_first_batch_is_no_fall():
+    with pytest.raises(ValueError, match="did not fall"):
+        _ = RateCurve(np.geomspace(1e-7, 10, 150), np.r_[0.5, np.ones(149)]).suggestion
+
+
+def test_a_sweep_that_ends_in_nan_says_so():
+    with pytest.raises(ValueError, match="check the data for NaN"):
+        _ = RateCurve(np.geomspace(1e-7, 1e-6, 12), np.r_[np.ones(11), np.nan]).suggestion
+
+
 def test_a_model_on_two_replicas_is_swept_as_on_one():
     one, x, y = regression(GD())
     with two_replicas():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from keras_gd import GD, AdaptiveGD, Momentum
+from keras_gd.callbacks import Schedule
 from keras_gd.support.interrupts import uninterrupted
 
 
@@ -148,3 +149,9 @@ def test_a_variable_as_the_rate_is_followed_only_through_a_function():
 def test_a_variable_that_would_not_be_followed(name):
     with pytest.raises(ValueError, match=f"`{name}` must be a number"):
         Momentum(**{name: keras.Variable(0.5)})
+
+
+@pytest.mark.parametrize("rate", ["Cosine", Schedule("cosine")])
+def test_a_schedules_name_or_callback_as_the_rate(rate):
+    with pytest.raises(ValueError, match="NamedSchedule"):
+        GD(rate)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, AutoGD, Momentum
+from keras_gd import GD, AutoGD, Momentum, NamedSchedule
 from tests.models import fit_ones, slope, weight
 from tests.reference import MAIN_RULES, optimizer, reference
 
@@ -227,3 +227,13 @@ def test_a_soft_constraint_leaves_the_speed_alone():
     for _ in range(2):
         momentum.apply([[1.0]], [w])
     assert_allclose(w.numpy(), [0.9 * (0.9 * (100 - 0.5) - 0.75)], rtol=1e-6)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="JAX's")
+def test_a_schedule_under_vmap():
+    import jax
+
+    w, gd = keras.Variable(0.0), GD(NamedSchedule("linear", 1, 4))
+    gd.build([w])
+    (moved,), _ = jax.vmap(lambda t: gd.stateless_apply([t], [1.0], [w.value]))(np.arange(3, dtype="int32"))
+    assert moved.tolist() == [-1, -0.75, -0.5]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, AdaptiveGD, Momentum
+from keras_gd import GD, AdaptiveGD, Momentum, NamedSchedule
 from keras_gd.backends.base import LARGE
 from tests.models import fit_ones, slope, weight
 from tests.reference import MAIN_RULES, RULES, optimizer, reference
@@ -177,3 +177,12 @@ def test_an_optimizer_from_outside_the_strategys_scope_is_refused():
     with pytest.raises(ValueError, match=r"optimizer inside `strategy.scope\(\)`"):
         fit_ones(model, batches=2, batch_size=2)
     assert weight(model) == 0
+
+
+def test_a_named_schedule_outside_a_trace_on_two_replicas():
+    strategy = mirrored_strategy()
+    with strategy.scope():
+        w, gd = tf.Variable(0.0), GD(NamedSchedule("linear", 1, 4))
+    for _ in range(2):
+        strategy.run(lambda: gd.apply([tf.constant(0.5)], [w]))
+    assert (w.numpy(), float(gd.learning_rate)) == (-1.75, 0.5)
