@@ -103,10 +103,6 @@ class Backend:
         """Whether tensors are symbols now, so that their values cannot be seen."""
         raise NotImplementedError
 
-    def is_known(self, value: Array) -> bool:
-        """Whether its numbers can be read now."""
-        return not self.is_tracing()
-
     def current_trace(self) -> Any:
         """Differs inside a traced loop, branch or function, whose tensors cannot leave it."""
         return None

@@ -98,19 +98,22 @@ class JaxArrays(Arrays):
         return factor.astype(x.dtype) * x
 
 
+with jax.core.eval_context():
+    _NO_TRACE = jax.extend.core.get_opaque_trace_state()
+
+
 class JaxBackend(Backend):
     xp = JaxArrays(jnp)
     widest = jax.dtypes.canonicalize_dtype("float64").name
 
     def tensor(self, value: Any, dtype: str) -> Array:
         value = value.value if isinstance(value, keras.Variable) else value
-        return jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
+        wanted = jax.dtypes.canonicalize_dtype(dtype)
+        is_ready = isinstance(value, jax.Array) and value.dtype == wanted and not value.weak_type
+        return value if is_ready else jnp.asarray(value, wanted)
 
     def is_tracing(self) -> bool:
-        return isinstance(jnp.zeros(()), jax.core.Tracer)
-
-    def is_known(self, value: Array) -> bool:
-        return not isinstance(value, jax.core.Tracer)  # `vmap` alone traces only what it maps over.
+        return self.current_trace() != _NO_TRACE
 
     def current_trace(self) -> Any:
         return jax.extend.core.get_opaque_trace_state()

@@ -182,18 +182,17 @@ class RuleOptimizer(PatientOptimizer):
 
     def rate_by(self, schedule: keras.optimizers.schedules.LearningRateSchedule) -> Array:
         """A dozen eager operations would take several times as long as a small update."""
-        if type(schedule) is NamedSchedule and backend.is_known(
-            t := backend.tensor(self.iterations, "int32")
-        ):
-            return backend.tensor(schedule.rate(np, np.float32(int(t))), "float32")
-        return super().rate_by(schedule)
+        if type(schedule) is not NamedSchedule or backend.is_tracing():
+            return super().rate_by(schedule)
+        updates = np.float32(keras.ops.convert_to_numpy(self.iterations))
+        return backend.tensor(schedule.rate(np, updates), "float32")
 
     def _checked_rate(self) -> Array:
         rate = self.learning_rate
         if isinstance(rate, keras.Variable):
             return backend.read(backend.cell(rate))
         rate = backend.tensor(rate, backend.widest)
-        if backend.is_known(rate):
+        if not backend.is_tracing():
             arguments.non_negative("learning_rate", float(rate))
             return rate
         valid = (rate >= 0) & backend.xp.isfinite(rate)
