@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -17,6 +18,7 @@ pytest_plugins = ["tests.selection"]
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
 
+gc.set_threshold(50_000)  # Tracing makes many objects, and a full collection walks all of the backend's.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores Ctrl-C.
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"

@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import keras
+import pytest
 
 
+@pytest.mark.slow("tensorflow", "torch")
 def test_tensorflow_is_imported_only_as_the_backend_and_callbacks_is_not_top_level(tmp_path):
     (tmp_path / "callbacks.py").write_text("raise SystemExit('The user\\'s own module was imported.')")
     program = "import sys, keras_gd, keras_gd.callbacks; print('tensorflow' in sys.modules)"

@@ -16,6 +16,7 @@ ROWS = np.random.default_rng(0).uniform(1, 2, 47)  # In batches of 2, the last o
 GRADIENTS = np.tile([np.mean(ROWS[first : first + 2]) for first in range(0, 47, 2)], 2)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize(("every", "logged"), [(4, [1, *range(4, 49, 4)]), ("epoch", [1, 25])])
 @pytest.mark.parametrize("per_execution", [5, 30])
 def test_measures_rates_and_cuts_fall_on_the_right_updates(every, logged, per_execution):

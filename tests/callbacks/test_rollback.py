@@ -193,6 +193,7 @@ def test_the_state_of_a_stateful_layer_goes_back_too():
     assert np.isfinite(model.predict(x[:1], verbose=0)).all()
 
 
+@pytest.mark.slow("jax")
 def test_a_healthy_run_with_dropout_is_as_without_it():
     def weights(*callbacks):
         keras.utils.set_random_seed(0)

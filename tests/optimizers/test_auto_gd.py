@@ -36,6 +36,7 @@ def test_equals_the_published_method_at_any_scale_of_the_loss(scale, rate, is_co
     assert_allclose(auto.found_rate, expected.d, rtol=1e-3)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize(
     "options",
     [

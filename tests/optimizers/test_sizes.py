@@ -17,6 +17,7 @@ def split(flat):
     return [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), SHAPES, strict=True)]
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("rule", ["momentum", "adam", "rmsprop", "auto"])
 def test_mixed_sizes_with_decay_and_clipping_equal_one_flat_vector(rule):
     size = sum(np.prod(shape, dtype=int) for shape in SHAPES)

@@ -49,7 +49,7 @@ EVERY_RULE = (
         pytest.param(LBFGS(3), None, marks=pytest.mark.slow),
         (LBFGS(), [(None, 0.5), (0, None)]),
         (LineSearchGD(), None),
-        (Subgradient(), None),
+        pytest.param(Subgradient(), None, marks=pytest.mark.slow),
         (Momentum(0.003, nesterov=True), (-1.1, 1.02)),
         (AutoGD(keras.optimizers.schedules.CosineDecay(1.0, 20)), None),
         (keras.optimizers.Adam(0.01), (-1.15, 1.02)),

@@ -149,6 +149,7 @@ def test_a_stiff_penalty_in_float32(size):
         assert result.success and result.fun == pytest.approx(1 / np.linalg.inv(covariance).sum(), rel=1e-3)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("size", [5, 15])
 @pytest.mark.parametrize(
     ("gradient", "bounds"), [("central", None), ("autodiff", (0, None)), ("forward", (0, None))]

@@ -25,7 +25,7 @@ def without_earlier_graphs():
     [
         (lambda: Momentum(0.1, weight_decay=0.1, global_clipnorm=1, use_ema=True), list, 1),
         (lambda: GD(NamedSchedule("cosine", 0.1, 9), clipnorm=1), list, 1),
-        (AutoGD, list, 1),
+        pytest.param(AutoGD, list, 1, marks=pytest.mark.slow),
         (AdaptiveGD, lambda: [StopWhen(), Schedule("cosine"), GradientNorms(every=3)], 2),
     ],
 )
