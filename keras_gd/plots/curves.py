@@ -45,7 +45,7 @@ def convergence(results: Any, *, minimum: float | None = None, ax: Any = None) -
 
 def _undershoot(gaps: np.ndarray, minimum: float) -> str:
     """A gap that turns negative leaves a logarithmic axis as if the run had found the minimum."""
-    below = np.flatnonzero(gaps < -1e-6 * abs(minimum))
+    below = np.flatnonzero(gaps < -1e-6 * abs(minimum) - 1e-7 * abs(gaps[0]))  # Beyond rounding.
     return f", below the minimum from {below[0]} on" if below.size else ""
 
 

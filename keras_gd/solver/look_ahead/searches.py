@@ -1,5 +1,6 @@
 """Ways to a lower point. Each suits one kind of place where a run can stop too soon."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -38,18 +39,15 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     size = np.minimum(units, xp.largest(whole))
     slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
     is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
-    look, _ = _from_further(
-        scout,
-        look,
-        point,
-        origin,
-        size,
-        FURTHER * scout.pattern,
-        is_smooth & _is_away(scout, point, best, size),
-    )
-    is_open = is_smooth & xp.largest(size < units)
-    parting = _parting(scout, point, origin) if np.any(is_open) else 0 * size
-    is_open = is_open & (xp.largest(parting) > 0)
+    is_open = is_smooth & _is_away(scout, point, best, size)
+    look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
+    is_level = is_smooth & xp.largest(size < units)
+    return xp.when(is_level, functools.partial(_with_twins_apart, scout), look, point, origin, size)
+
+
+def _with_twins_apart(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
+    parting = _parting(scout, point, origin)
+    is_open = scout.xp.largest(parting) > 0
     for distance in PARTINGS:
         look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
     return look
