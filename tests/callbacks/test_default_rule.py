@@ -31,6 +31,7 @@ def test_sits_out_the_plateau_of_a_deep_sigmoid_network():
     assert losses[-1] < 0.6
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("recompiled", [False, True])
 def test_stops_soon_on_a_trained_model(recompiled):
     x = np.random.default_rng(0).normal(size=(64, 3))
@@ -45,6 +46,7 @@ def test_stops_soon_on_a_trained_model(recompiled):
     assert done.stopped_at < 60
 
 
+@pytest.mark.slow("jax")
 def test_a_tiny_rate_stalls_soon():
     (model, x, y), done = regression(GD(1e-9)), StopWhen()
     model.fit(x, y, epochs=200, callbacks=[done], verbose=0)

@@ -182,6 +182,7 @@ def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
     assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("mode", [*MODES, {"steps_per_execution": 4}], ids=str)
 def test_a_large_variables_ratio_in_one_fit_after_another(mode):
     model, norms = slope(GD(1), size=LARGE, start=100.0, **mode), GradientNorms(every=3)

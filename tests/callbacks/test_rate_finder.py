@@ -43,6 +43,7 @@ def test_the_sweep_and_its_suggestion_on_a_parabola():
     assert curve.plot().get_xscale() == "log"
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("error", [None, KeyboardInterrupt])
 def test_leaves_the_model_as_it_was(monkeypatch, error):
     model = trained_model()
@@ -64,6 +65,7 @@ def test_leaves_the_model_as_it_was(monkeypatch, error):
     assert model.history is history
 
 
+@pytest.mark.slow("jax")
 def test_an_unbuilt_model_trains_at_the_suggestion():
     model = keras.Sequential([keras.layers.Dense(16, "relu"), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(1.0, 9)), "mse")
@@ -112,6 +114,7 @@ def test_a_sweep_that_ends_in_nan_says_so():
         _ = RateCurve(np.geomspace(1e-7, 1e-6, 12), np.r_[np.ones(11), np.nan]).suggestion
 
 
+@pytest.mark.slow("tensorflow")
 def test_a_model_on_two_replicas_is_swept_as_on_one():
     one, x, y = regression(GD())
     with two_replicas():

@@ -87,6 +87,7 @@ def test_an_outlier_costs_at_most_one_cut(per_execution):
     assert "outliers" in guard.messages[-1]
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("batch_size", [8, 32])
 def test_a_rare_class_is_no_blow_up_and_the_run_is_as_without_rollback(batch_size):
     x = np.random.default_rng(0).normal(size=(640, 2)).astype("float32")

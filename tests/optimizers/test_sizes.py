@@ -42,6 +42,7 @@ def test_a_large_gradients_norm_survives_any_scale(scale):
     assert_allclose(w.numpy(), scale / np.sqrt(4 * LARGE), rtol=1e-4)
 
 
+@pytest.mark.checkered
 @pytest.mark.parametrize("batches", [1, 2])
 def test_many_variables_of_one_shape(batches):
     start, *gradients = np.random.default_rng(0).normal(size=(5, 60, 2)).astype("float32")

@@ -82,7 +82,7 @@ def callbacks():
     ]
 
 
-@pytest.mark.slow("jax", "torch")
+@pytest.mark.slow("tensorflow", "torch")
 def test_in_a_new_process_in_the_middle_of_a_schedule(tmp_path):
     model, x, y = regression(Momentum(0.1))
     train(model, x, y, *callbacks(), keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"), epochs=4)

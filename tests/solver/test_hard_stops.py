@@ -86,9 +86,10 @@ def minimax(seed, size):
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
-def test_the_default_method_follows_kinks(seed):
+@pytest.mark.parametrize("is_many", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_default_method_follows_kinks(seed, is_many):
     f, least = minimax(seed, 10)
-    for result in minimize(f, np.zeros(10)), *minimize_many(f, np.eye(2, 10)).results:
+    for result in minimize_many(f, np.eye(2, 10)).results if is_many else [minimize(f, np.zeros(10))]:
         assert result.success and result.fun == pytest.approx(least, rel=1e-4)
 
 
@@ -136,7 +137,7 @@ def test_only_a_coordinate_that_f_ignores_is_said_not_to_have_moved():
     assert "1 of the 2 numbers of x never moved" in minimize(lambda x: (x[0] - 3) ** 2, [1, 1]).message
 
 
-@pytest.mark.parametrize("size", [5, 10, 40])
+@pytest.mark.parametrize("size", [5, pytest.param(10, marks=pytest.mark.slow), 40])
 def test_a_stiff_penalty_in_float32(size):
     covariance = np.cov(np.random.default_rng(0).normal(0, 0.02, (size, 6 * size)))
 
