@@ -66,6 +66,9 @@ class Listener(keras.callbacks.Callback):
     def end_execution(self) -> None:
         """All rows so far were heard. Only for a listener that hears first."""
 
+    def end_steps(self) -> None:
+        """An epoch of known length has made its last step. No other callback has had its turn yet."""
+
     def rolled_back(self) -> None:
         """The weights went back to an earlier state."""
 

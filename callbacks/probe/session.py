@@ -173,6 +173,9 @@ class Session:
         if self.listeners[0].hears_first:
             self.deliver()
             self.listeners[0].end_execution()
+        if self.ends_epoch:
+            for listener in self.listeners:
+                listener.end_steps()
 
     def _advance(self, most: int) -> int:
         """Runs one or more steps, and returns how many."""

@@ -37,6 +37,7 @@ class Monitor:
         self._was_logged = False  # At the end of an epoch.
         self._totals = 0.0, 0.0  # Of a running mean, when it was last read in this epoch.
         self._carried = 0.0, 0.0  # What it gathered between that and the end of earlier epochs.
+        self._reset_after = 0  # This many steps.
         if self.is_validation and not in_epochs:
             raise ValueError(
                 f'`monitor={name!r}` is only computed once an epoch. Use it with `every="epoch"`.'
@@ -88,8 +89,13 @@ class Monitor:
         return total / count if count else running
 
     def before_reset(self) -> None:
-        """Keras resets its metrics for validation and for each epoch."""
-        self._carried, self._totals = self._gathered(), (0.0, 0.0)
+        """Keras resets its metrics for each evaluation and each epoch."""
+        if self._reset_after < self._session.steps:
+            self.start_from(self._gathered())
+
+    def start_from(self, carried: tuple[float, float] = (0.0, 0.0)) -> None:
+        """The metric will be reset before the next step."""
+        self._carried, self._totals, self._reset_after = carried, (0.0, 0.0), self._session.steps
 
     def _gathered(self) -> tuple[float, float]:
         driver = self._session.driver

@@ -80,6 +80,7 @@ class RuleCallback(Listener):
         origin = self._origin
         self.restart()
         self._origin, self.interval.is_whole = origin, False
+        self.watched.start_from()
 
     def due(self) -> float:
         if isinstance(self.every, str):
@@ -97,14 +98,17 @@ class RuleCallback(Listener):
             else:
                 self._check(self.watched.since_last_read() if self.reads_value else math.nan)
 
-    def on_test_begin(self, logs: Any = None) -> None:
-        if hasattr(self, "session") and self.every != "epoch" and self.watched.name != "loss":
+    def end_steps(self) -> None:
+        if self.every != "epoch" and self.watched.name != "loss":
             self.watched.before_reset()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        if hasattr(self, "watched"):
+            self.end_steps()  # Data of unknown length gives no earlier sign.
 
     def end_epoch(self, logs: dict[str, Any]) -> None:
         if self.every != "epoch":
-            if not any(name.startswith("val_") for name in logs):
-                self.on_test_begin()
+            self.end_steps()
         elif not self.interval.is_whole and "f" in self.needs and not self.watched.is_validation:
             self.interval.is_whole = True
         elif self.interval.updates:  # An epoch without an update is no sign of "no change".

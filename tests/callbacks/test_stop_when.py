@@ -142,6 +142,22 @@ def test_a_metric_between_checks_is_the_mean_of_those_batches():
     assert "|change in f| = 2 " in done.message
 
 
+def test_another_callbacks_evaluation_stays_out_of_a_watched_metric():
+    def evaluate(*_):
+        other.model.evaluate(np.full((1, 1), 100.0), np.zeros((1, 1)), verbose=0)
+
+    other = keras.callbacks.LambdaCallback(on_epoch_end=evaluate)
+    done = StopWhen(stop.absolute_f(0.6), every=2, monitor="mae")
+    fit_losses([9, 1, 5], other, done, epochs=2, compile_options={"metrics": ["mae"]})
+    assert "|change in f| = 4 " in done.message  # Means: 5, 7, 3.
+
+
+def test_a_watched_metric_starts_afresh_after_a_rollback():
+    done = StopWhen(stop.absolute_f(0.1), every=2, monitor="mae")
+    fit_losses([1, 1, 2, 2, np.nan, 3, 3, 5, 5], done, Rollback(), compile_options={"metrics": ["mae"]})
+    assert "|change in f| = 2 " in done.message
+
+
 @pytest.mark.parametrize(("monitor", "split"), [("val_los", 0.5), ("nonsense", 0.5), ("val_loss", 0)])
 def test_an_unknown_monitor_is_refused_before_the_first_update(monitor, split):
     model = parabola(GD(), metrics=["mae"])
