@@ -144,11 +144,12 @@ def _of_sides(lower: Any, upper: Any, shape: tuple[int, ...]) -> Box:
 
 
 def _by_leaf(bounds: Any, layout: Layout) -> Iterator[Box]:
-    is_flat = hasattr(bounds, "lb") or (
-        not isinstance(bounds, Mapping)
-        and _shape(bounds) in ((2,), (layout.size, 2))
-        and not any(isinstance(item, Mapping) for item in bounds)
-    )
+    has_dicts = isinstance(bounds, list | tuple) and any(isinstance(item, Mapping) for item in bounds)
+    if has_dicts and isinstance(layout.structure, dict):
+        lowers, uppers = (_along(layout.structure, side) for side in bounds)
+        yield from map(_of_sides, lowers, uppers, [leaf.shape for leaf in layout.leaves])
+        return
+    is_flat = hasattr(bounds, "lb") or (not has_dicts and _shape(bounds) in ((2,), (layout.size, 2)))
     if is_flat and not layout.is_one_array:
         lower, upper = pair(bounds, (layout.size,))
         if not layout.has_order and ((lower != lower[0]).any() or (upper != upper[0]).any()):
