@@ -12,7 +12,7 @@ from keras_gd.callbacks.probe.row import Detail, Norms, Row
 from keras_gd.support import events
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Variable
-from keras_gd.support.names import distinct_names, path_of
+from keras_gd.support.names import distinct, path_of
 
 FITTED = 0.01  # Below this share of the first loss, a gradient of 0 may mean that nothing is left to learn.
 
@@ -112,19 +112,20 @@ class GradientNorms(Listener):
 
     def _scalars(self, row: Row) -> dict[str, float]:
         if any(id(norms.variable) not in self._names for norms in row.norms) or not self._names:
-            variables = {
-                id(v): v for v in [*self.session.model.trainable_variables, *(n.variable for n in row.norms)]
-            }
-            better = backend.names(self.session.model)
-            self._names |= dict(zip(variables, distinct_names(variables.values(), better), strict=True))
-            paths = {self._names[key]: path_of(variable, better) for key, variable in variables.items()}
-            used = [self._names[id(n.variable)] for n in row.norms]
-            self._trained = {name: paths.get(name, name) for name in _merged([*self._names.values()], used)}
-            self._frozen = {path: path for path in (path_of(v, better) for v in _frozen(self.session.model))}
+            self._learn_names([norms.variable for norms in row.norms])
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
         ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
         return events.gradient_scalars(row.gradient_norm, norms, ratios) | {"learning_rate": row.rate}
+
+    def _learn_names(self, used: list[Variable]) -> None:
+        model = self.session.model
+        better = backend.names(model)
+        paths = {id(v): path_of(v, better) for v in [*model.trainable_variables, *used]}
+        self._names |= dict(zip(paths, distinct(paths.values()), strict=True))
+        in_order = _merged([*self._names], list(map(id, used)))
+        self._trained = {self._names[key]: paths.get(key, self._names[key]) for key in in_order}
+        self._frozen = [path_of(variable, better) for variable in _frozen(model)]
 
     def end(self) -> None:
         trend = self.session.trend
@@ -151,10 +152,10 @@ def _frozen(model: keras.Model) -> list[Variable]:
     return [weight for weight in model.non_trainable_weights if id(weight) not in statistics]
 
 
-def _merged(declared: list[str], used: list[str]) -> list[str]:
-    """The used names in their own order. The others keep their declared places."""
+def _merged(declared: list[int], used: list[int]) -> list[int]:
+    """The used variables in their own order. The others keep their declared places."""
     known, following = set(used), iter(used)
-    return [next(following) if name in known else name for name in declared]
+    return [next(following) if key in known else key for key in declared]
 
 
 def _ratio(norms: Norms) -> float:

@@ -1,7 +1,7 @@
 """The table of `GradientNorms.summary`."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,21 +25,26 @@ class Loss(NamedTuple):
     is_fitted: bool = False  # It ended near 0.
 
 
-def _by_layer(paths: Mapping[str, str]) -> dict[str, list[str]]:
-    """Attention is judged whole: its queries and keys start with tiny gradients by design."""
-    owners = {name: path.rpartition("/")[0] or path for name, path in paths.items()}
-    attention = {o.rpartition("/")[0] for o in owners.values() if o.endswith("/attention_output")}
-    layers = collections.defaultdict(list)
-    for name, owner in owners.items():
-        parent, repeat = owner.rpartition("/")[0], name.removeprefix(paths[name])[1:]
-        layers[(parent if parent in attention else owner) + (repeat and f"#{repeat}")].append(name)
-    return layers
+def _layers(paths: Collection[str]) -> dict[str, str]:
+    """Each path's layer. Attention is judged whole: its queries and keys start with tiny gradients."""
+    owners = {path: path.rpartition("/")[0] or path for path in paths}
+    parents = {owner: owner.rpartition("/")[0] for owner in owners.values()}
+    attention = {parent for owner, parent in parents.items() if owner.endswith("/attention_output")}
+    return {path: parents[owner] if parents[owner] in attention else owner for path, owner in owners.items()}
+
+
+def _names_by_layer(paths: Mapping[str, str]) -> dict[str, list[str]]:
+    layers, names = _layers(paths.values()), collections.defaultdict(list)
+    for name, path in paths.items():
+        repeat = name.removeprefix(path)[1:]
+        names[layers[path] + (repeat and f"#{repeat}")].append(name)
+    return names
 
 
 def summarize(
     history: Mapping[str, list[float]],
     trained: Mapping[str, str],
-    frozen: Mapping[str, str],
+    frozen: Collection[str],
     heads: int,
     loss: Loss,
 ) -> str:
@@ -48,11 +53,11 @@ def summarize(
     Args:
         history: The logged series.
         trained: The weights from input to output: for each name its path, which layers may share.
-        frozen: The same for the weights that are kept from training.
+        frozen: The paths of the weights that are kept from training.
         heads: How many outputs the model has.
         loss: How the run went.
     """
-    names = _by_layer(trained)
+    names = _names_by_layer(trained)
     norms = {
         layer: np.hypot.reduce([history[f"gradient_norm/{n}"] for n in own]) for layer, own in names.items()
     }
@@ -80,7 +85,7 @@ def summarize(
         notes.append(f"The loss was not finite at update {loss.lost_at}. {advice}")
     elif loss.has_risen:
         notes.append("The loss ended far above its start. Try a smaller rate.")
-    if idle := [layer for layer in _by_layer(frozen) if layer not in names]:
+    if idle := [layer for layer in dict.fromkeys(_layers(frozen).values()) if layer not in names]:
         notes.append("Frozen: " + ", ".join(idle[:5]) + f" and {len(idle) - 5} more" * (len(idle) > 5))
     return "\n".join([*table, "", *notes] if notes else table)
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_gd.problem import Function, Problem
+from keras_gd.problem.smoothness import OUTSIDE_DOMAIN
 from keras_gd.support import arguments
 
 Method = str | Callable[..., Any]
@@ -15,10 +16,9 @@ METHODS = "autodiff", "forward", "central"
 
 
 def value_or_nan(value: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
-    """A probe may leave f's domain, where `math.log` or a Cholesky factor raises."""
     try:
         return value(x)
-    except ValueError, ArithmeticError:
+    except OUTSIDE_DOMAIN:
         return np.nan
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_gd.support import arguments
 from keras_gd.support.arrays import Array, Variable, real_dtype, working_dtype
-from keras_gd.support.names import distinct_names, variable_name
+from keras_gd.support.names import distinct, variable_name
 
 NUMPY_ADVICE = 'For an f in NumPy, pass gradient="central" (in `calculus`, method="central").'
 _REQUIREMENT = "a number, a list of numbers, an array, a tensor, variables, or a structure of them"
@@ -129,7 +129,7 @@ def read(x: Any, name: str) -> tuple[Layout, list[np.ndarray], list[Variable]]:
     variables = [leaf for leaf in leaves if isinstance(leaf, keras.Variable | tf.Variable)]
     if variables:
         _check_variables(variables, len(leaves), name)
-        names, values = distinct_names(variables), [np.asarray(v.numpy()) for v in variables]
+        names, values = distinct(map(variable_name, variables)), [np.asarray(v.numpy()) for v in variables]
     else:
         names = ["/".join(map(str, path)) or "x" for path in paths]
         values = [_as_floats(leaf, name) for leaf in leaves]

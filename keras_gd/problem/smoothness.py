@@ -12,6 +12,7 @@ from keras_gd.support.arrays import Array
 SINGLE = 2.0**-23
 RESOLVED = 3e-3  # Below this roughness, a shorter step can be worse only through noise.
 DECADES = 12  # That are tried below a size.
+OUTSIDE_DOMAIN = ArithmeticError, ValueError  # What `math.log` or a Cholesky factor raises at a probe.
 _NODES = (1, -1, 0.37, -0.61), (1, 0.61, 0.37, 0.2), (-1, -0.61, -0.37, -0.2)  # Uneven, so noise shows.
 
 Field = Callable[[np.ndarray], Array]  # One number or several, at a flat vector.
@@ -99,7 +100,7 @@ def smooth_size(along: Line, center: Array, eps: float, size: float, least: floa
 def rounding_error(field: Field, x: np.ndarray, center: Array, eps: float, nearest: Field) -> float:
     """`eps`, or that of float32 if f works in it behind a float64 result, as `float(model(x))` does."""
     if eps < SINGLE and np.isfinite(center).all():
-        with contextlib.suppress(ArithmeticError, ValueError):  # The probes have left f's domain.
+        with contextlib.suppress(*OUTSIDE_DOMAIN):
             return SINGLE if _works_in_single(field, x, center, nearest) else eps
     return eps
 

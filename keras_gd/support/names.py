@@ -14,12 +14,12 @@ def path_of(variable: Variable, better: Mapping[int, str]) -> str:
     return better.get(id(variable)) or variable_name(variable)
 
 
-def distinct_names(variables: Iterable[Variable], better: Mapping[int, str] | None = None) -> list[str]:
-    """The variables' paths, or `better` ones by id, with `_1`, `_2`, ... after one that is taken."""
+def distinct(paths: Iterable[str]) -> list[str]:
+    """With `_1`, `_2`, ... after a path that is taken."""
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
-    for variable in variables:
-        name = path = path_of(variable, better or {})
+    for path in paths:
+        name = path
         while name in names:
             repeats[path] += 1
             name = f"{path}_{repeats[path]}"

@@ -177,7 +177,7 @@ def test_the_summary_tells_dead_from_vanishing_and_takes_attention_whole():
     norms["net/value/w"] = [1] * 4
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
     rows = [
-        line.split() for line in summarize(history, {n: n for n in norms}, {}, 1, Loss()).splitlines()[1:4]
+        line.split() for line in summarize(history, {n: n for n in norms}, [], 1, Loss()).splitlines()[1:4]
     ]
     assert [(row[0], row[-1]) for row in rows] == [("relu", "dead"), ("mix", "ok"), ("net/value", "ok")]
 
@@ -195,9 +195,9 @@ def test_a_large_variables_ratio_in_one_fit_after_another(mode):
 def test_the_summary_measures_layers_against_all_heads():
     norms = {"trunk/w": [1e4], "price/w": [1e4], "kind/w": [1], "size/w": [1]}
     history = {f"{tag}/{name}": norms[name] for tag in ("gradient_norm", "update_ratio") for name in norms}
-    assert "exploding" in summarize(history, {n: n for n in norms}, {}, 1, Loss())
+    assert "exploding" in summarize(history, {n: n for n in norms}, [], 1, Loss())
     for heads in 2, 3:  # Two of the three may be joined into one output.
-        assert summarize(history, {n: n for n in norms}, {}, heads, Loss()).count(" ok") == 4
+        assert summarize(history, {n: n for n in norms}, [], heads, Loss()).count(" ok") == 4
 
 
 def test_layers_of_one_name_have_a_row_each():
@@ -231,7 +231,7 @@ def test_statistics_are_not_frozen():
 def test_the_word_for_a_series(norms, ratios, head, loss, word):
     history = {"gradient_norm/a": norms, "update_ratio/a": ratios}
     history |= {"gradient_norm/b": [head] * 4, "update_ratio/b": [0.01] * 4}
-    assert summarize(history, {"a": "a", "b": "b"}, {}, 1, loss).splitlines()[1].split()[-1] == word
+    assert summarize(history, {"a": "a", "b": "b"}, [], 1, loss).splitlines()[1].split()[-1] == word
 
 
 def test_the_summary_names_a_rate_that_is_far_too_small():

@@ -41,7 +41,7 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
     is_open = is_smooth & _is_away(scout, point, best, size)
     look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
-    is_level = is_smooth & xp.largest(size < units)
+    is_level = is_smooth & (look.finding == Finding.NOTHING) & xp.largest(size < units)
     return xp.when(is_level, functools.partial(_with_twins_apart, scout), look, point, origin, size)
 
 
