@@ -402,7 +402,8 @@ def test_hundreds_of_kinks_in_float32(bounds):
 
 
 @pytest.mark.parametrize(
-    ("seed", "clusters"), [(1, [(0, 1, 150), (4, 0.5, 100)]), (2, [(-3, 1, 40), (3, 1, 40)])]
+    ("seed", "clusters"),
+    [(1, [(0, 1, 150), (4, 0.5, 100)]), (2, [(-3, 1, 40), (3, 1, 40)]), (1, [(97, 1, 40), (103, 1, 40)])],
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, clusters, dtype):

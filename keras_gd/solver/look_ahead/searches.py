@@ -41,16 +41,21 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
     is_open = is_smooth & _is_away(scout, point, best, size)
     look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
-    is_level = is_smooth & (look.finding == Finding.NOTHING) & xp.largest(size < units)
-    return xp.when(is_level, functools.partial(_with_twins_apart, scout), look, point, origin, size)
+    is_open = is_smooth & (look.finding == Finding.NOTHING)
+    return xp.when(is_open, functools.partial(_with_twins_apart, scout), look, point, origin, size)
 
 
 def _with_twins_apart(scout: Scout, look: Look, point: Point, origin: Origin, size: Array) -> Look:
-    parting = _parting(scout, point, origin)
-    is_open = scout.xp.largest(parting) > 0
-    for distance in PARTINGS:
-        look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
-    return look
+    def part(look: Look, point: Point, origin: Origin, size: Array, parting: Array) -> Look:
+        # f is level where twins move against each other, so their units show only if they move as one.
+        look, units = units_of_curvature(scout, look, point, origin, [parting != 0] * BALANCINGS)
+        size, is_open = np.where(parting != 0, units, size), look.finding == Finding.NOTHING
+        for distance in PARTINGS:
+            look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
+        return look
+
+    xp, parting = scout.xp, _parting(scout, point, origin)
+    return xp.when(xp.largest(parting) > 0, part, look, point, origin, size, parting)
 
 
 def _is_away(scout: Scout, point: Point, other: Point, size: Array) -> Array:
@@ -99,12 +104,14 @@ def short_descent(
     return scout.descent(look, start, origin, method, memory, STEPS)
 
 
-def units_of_curvature(scout: Scout, look: Look, point: Point, origin: Origin) -> tuple[Look, Array]:
+def units_of_curvature(
+    scout: Scout, look: Look, point: Point, origin: Origin, ways: Array = None
+) -> tuple[Look, Array]:
     """Those in which f curves alike in all coordinates, by Ruiz's iteration on products with the Hessian.
     Size is no guide to a coordinate that has hardly left 0, such as the intercept of a fit to dates."""
     target, units = 0.01 * scale_of_f(scout.xp, point, origin), NUDGE * reach(scout.xp, point.x, origin)
-    for signs in np.random.default_rng(0).choice([-1, 1], (BALANCINGS, scout.size)):
-        look, probe = scout.probe(look, point.x + units * signs * scout.pattern)
+    for way in ways or np.random.default_rng(0).choice([-1, 1], (BALANCINGS, scout.size)) * scout.pattern:
+        look, probe = scout.probe(look, point.x + units * way)
         ratio = target / abs(units * (probe.g - point.g))
         factor = np.where(np.isfinite(ratio) & (ratio > 0), np.sqrt(ratio), 1.0)
         units = units * np.where(np.isfinite(probe.f), factor.clip(1e-4, 1e4), 0.1)
