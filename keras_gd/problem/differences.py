@@ -78,7 +78,12 @@ def smooth_sizes(
         smooth[j] = smooth_size(
             functools.partial(sample, field, x, j, nearest=nearest), center, eps, size, own
         )
-    return np.maximum(smooth, 4 * eps**0.5 * abs(x))  # A forward step must still change x.
+    return _not_too_small(smooth, x, eps)
+
+
+def _not_too_small(sizes: np.ndarray, x: np.ndarray, eps: float) -> np.ndarray:
+    """A forward step must still change x."""
+    return np.maximum(sizes, 4 * eps**0.5 * abs(x))
 
 
 class Differences:
@@ -107,7 +112,7 @@ class Differences:
             return self._first_gradient(x, value)
         if self._given_step:
             return self._slopes(x, value, np.maximum(abs(x), self._given_sizes))
-        sizes = self.cuts * np.maximum(abs(x), self.least_sizes)
+        sizes = _not_too_small(self.cuts * np.maximum(abs(x), self.least_sizes), x, self.eps)
         if not self.central and 0 < np.max(abs(x - self._last) / sizes) < self.relative_step:
             self.central = True  # So short a move is below what forward differences can steer.
         self._last = x
@@ -132,8 +137,24 @@ class Differences:
     def _cut_sizes(self, x: np.ndarray, value: float) -> np.ndarray:
         assert self.least_sizes is not None
         sizes = np.maximum(abs(x), self.least_sizes)
-        self.cuts = smooth_sizes(self.f, x, value, self.eps, self.nearest, sizes) / sizes
+        tame = self._tame_sizes(x, value, sizes)
+        self.cuts = smooth_sizes(self.f, x, value, self.eps, self.nearest, tame) / sizes
         return self.cuts * sizes
+
+    def _tame_sizes(self, x: np.ndarray, value: float, sizes: np.ndarray) -> np.ndarray:
+        """For a number like Planck's constant, a step takes f so high that rounding there hides the slope."""
+        steps, tame = self.relative_step * sizes, sizes.copy()
+        is_tiny, ceiling = abs(x) < steps, abs(value) / self.eps**1.5
+        way = is_tiny * steps * pattern(len(x))
+        if not (way.any() and 0 < ceiling < abs(self.f(self.nearest((x + way).astype(x.dtype))))):
+            return sizes
+        for j in np.flatnonzero(is_tiny).tolist():
+            cut, last = 1.0, math.inf  # A wall is as high after each cut, and so keeps its size.
+            while (height := abs(sample(self.f, x, j, cut * steps[j], self.nearest)[1])) < last / 10:
+                tame[j], cut, last = cut * sizes[j], cut / 100, height
+                if height < ceiling * self.eps:
+                    break
+        return tame
 
     def _first_gradient(self, x: np.ndarray, value: float) -> np.ndarray:
         """It also settles the scales of x and f for the run."""

@@ -11,7 +11,7 @@ from keras_gd.support.arrays import Array
 
 SINGLE = 2.0**-23
 RESOLVED = 3e-3  # Below this roughness, a shorter step can be worse only through noise.
-DECADES = 12  # That are tried below a size.
+DECADES = 36  # That are tried below a size.
 OUTSIDE_DOMAIN = ArithmeticError, ValueError  # What `math.log` or a Cholesky factor raises at a probe.
 _NODES = (1, -1, 0.37, -0.61), (1, 0.61, 0.37, 0.2), (-1, -0.61, -0.37, -0.2)  # Uneven, so noise shows.
 

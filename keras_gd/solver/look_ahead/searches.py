@@ -20,6 +20,7 @@ BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
 LEVEL_GROUPS = 8
+FAR_STEPS = 1e3 ** np.arange(1, 11)  # Differences give 0 for a number that is far too small.
 
 
 def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -152,7 +153,8 @@ def over_a_step(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_level = (point.g == 0) | (probe.g == 0)
     look = look._replace(unfelt=xp.sum((point.g == 0) & (probe.g == 0) & (abs(point.x) == origin.size)))
     groups = xp.where(is_level, np.cumsum(is_level, -1) % LEVEL_GROUPS, -1)
+    multiples = [*LEVEL_STEPS, *FAR_STEPS] if scout.has_only_values else LEVEL_STEPS
     for group, side in itertools.product(np.unique(groups[is_level]), (1, -1)):
         step = xp.where(groups == group, side * way, 0.0)
-        look = scout.walked(look, point, origin, step, LEVEL_STEPS, Finding.LOWER_OFF_THE_GRADIENT)
+        look = scout.walked(look, point, origin, step, multiples, Finding.LOWER_OFF_THE_GRADIENT)
     return look
