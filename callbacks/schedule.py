@@ -42,7 +42,9 @@ class Schedule(Listener):
         if callable(schedule) and not arguments.takes(schedule, 1):
             requirement = "a function of one number, the updates or epochs so far, that returns the rate"
             raise ValueError(arguments.complaint("schedule", requirement, schedule))
-        self.schedule = schedule if callable(schedule) else arguments.choice("schedule", schedule, SHAPES)
+        self.schedule = (
+            schedule if callable(schedule) else arguments.choice("schedule", schedule, SHAPES, "a function")
+        )
         self.warmup, self.every = checked_warmup(warmup), checked_every(every)
 
     def begin(self) -> None:

@@ -20,7 +20,7 @@ def gradients(problem: Problem) -> Field:
     """NaN outside the bounds, where a step along a direction may end."""
 
     def field(x: np.ndarray) -> np.ndarray:
-        is_inside = problem.box is None or np.all((problem.box.lower <= x) & (x <= problem.box.upper))
+        is_inside = problem.box is None or problem.box.holds(x)
         return problem.evaluate(x)[1].astype("float64") if is_inside else np.asarray(np.nan)
 
     return field

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from keras_gd.calculus import differences, leaks, rows, tapes
 from keras_gd.calculus.setting import (
-    METHODS,
     Method,
     flat_numbers,
     probing,
@@ -18,6 +17,7 @@ from keras_gd.calculus.setting import (
     where_defined,
 )
 from keras_gd.problem import Function, Problem
+from keras_gd.problem.problem import METHODS
 from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
 

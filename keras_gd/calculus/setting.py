@@ -8,11 +8,10 @@ import keras
 import numpy as np
 
 from keras_gd.problem import Function, Problem
+from keras_gd.problem.problem import method_of
 from keras_gd.problem.smoothness import OUTSIDE_DOMAIN
-from keras_gd.support import arguments
 
 Method = str | Callable[..., Any]
-METHODS = "autodiff", "forward", "central"
 
 
 def value_or_nan(value: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
@@ -40,7 +39,7 @@ def probing(function: Function) -> Iterator[None]:
 def problem_for(
     f: Callable[..., Any], x: Any, method: Method, args: Any, taped: bool = False
 ) -> Iterator[Problem]:
-    method = method if callable(method) else arguments.choice("method", method, METHODS)
+    method_of("method", method)  # So that an error has this name.
     problem = _Probed(f, x, args, method, taped=taped)
     with probing(problem.function):
         yield problem

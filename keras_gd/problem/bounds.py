@@ -1,15 +1,15 @@
 """Bounds, in the forms that users write them, as two flat vectors."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, ValuesView
+from typing import Any
 
 import keras
 import numpy as np
 
+from keras_gd.problem.box import Box
 from keras_gd.problem.layout import Layout
 from keras_gd.support import arguments
-from keras_gd.support.arrays import Array, Arrays
 
 _REQUIREMENT = (
     "a (lower, upper) pair for each number of x, one pair for all, SciPy's `Bounds`, or pairs in the "
@@ -17,36 +17,15 @@ _REQUIREMENT = (
 )
 
 
-class Box(NamedTuple):
-    lower: Array
-    upper: Array
-
-    def clipped(self, xp: Arrays, x: Array) -> Array:
-        """NaN stays NaN, which XLA's minimum and maximum do not promise."""
-        return xp.where(x < self.lower, self.lower, xp.where(x > self.upper, self.upper, x))
-
-    def folded(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """x, mirrored at the bounds until it is inside, and for each number whether that has turned it."""
-        width, edge = self.upper - self.lower, np.clip(x, *self)
-        beyond = np.where(width > 0, abs(x - edge) % (2 * width), 0)
-        inwards = np.where(beyond > width, 2 * width - beyond, beyond)
-        return edge - np.sign(x - edge) * inwards, (x != edge) & (beyond <= width)
-
-    def off_the_bounds(self, x: np.ndarray) -> np.ndarray:
-        """x, with each number that is on a bound moved a little inside."""
-        step = 0.01 * np.minimum(np.maximum(abs(x), 1), self.upper - self.lower)
-        return np.where(x <= self.lower, x + step, np.where(x >= self.upper, x - step, x))
-
-
-def read(bounds: Any, layout: Layout) -> Box | None:
+def read(bounds: Any, layout: Layout, start: np.ndarray) -> Box | None:
     """The bounds of the flat vector, rounded inwards to what each leaf's dtype can hold."""
     if bounds is None:
         return None
     if any(leaf.is_complex for leaf in layout.leaves):
         raise ValueError("`bounds` needs a real x. Split a complex one into its real and imaginary parts.")
-    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
+    bounds = list(bounds) if isinstance(bounds, Iterator | ValuesView) else bounds
     try:
-        pairs = list(_by_leaf(bounds, layout))
+        pairs = _by_leaf(bounds, layout)
     except Unclear as error:
         raise ValueError(*error.args) from None
     except TypeError, ValueError, KeyError:
@@ -66,6 +45,10 @@ def read(bounds: Any, layout: Layout) -> Box | None:
         box.lower[place][is_fixed] = box.upper[place][is_fixed] = np.ravel(lower)[is_fixed]
     if not np.all((box.lower <= box.upper) & (box.lower < math.inf) & (box.upper > -math.inf)):
         raise ValueError(arguments.complaint("bounds", "pairs with lower <= upper, and no NaN", bounds))
+    if layout.size == 2 and _shape(bounds) == (2, 2) and not _is_list_of_tuples(bounds):
+        other = Box(*np.transpose(box))
+        if np.all(other.lower < other.upper) and other.holds(start) and not box.holds(start):
+            raise ValueError(_two_readings(bounds))
     return box
 
 
@@ -96,29 +79,44 @@ def _has_sides(bound: Any, size: int) -> bool:
     has_arrays = isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(x, "shape") for x in bound)
     if has_arrays or size != 2 or _shape(bound) != (2, 2):
         return has_arrays
-    form = type(bound), *map(type, bound)
-    if form == (list, tuple, tuple):
+    if _is_list_of_tuples(bound):
         return False
     table = np.array(bound, object)
     as_sides, as_pairs = (_of_sides(rows[0], rows[1], (2,)) for rows in (table, table.T))
     suits_sides, suits_pairs = (np.all(box.lower < box.upper) for box in (as_sides, as_pairs))
-    if form != (tuple, list, list):  # Pairs by habit. One of them may hold its number fixed, but hardly both.
+    if not _is_tuple_of_lists(bound):  # Pairs by habit. One may hold its number fixed, but hardly both.
         if suits_pairs:
             return False
         suits_pairs = np.all(as_pairs.lower <= as_pairs.upper) and np.any(as_pairs.lower < as_pairs.upper)
     if suits_sides and suits_pairs and not np.array_equal(as_sides, as_pairs):
-        raise Unclear(
-            f"`bounds` can be read in two ways. For a pair for each number, write {list(map(tuple, bound))}; "
-            f"if these are the lower and the upper bounds, {list(map(tuple, table.T))}. Received: {bound}"
-        )
+        raise Unclear(_two_readings(bound))
     return bool(suits_sides)
+
+
+def _is_list_of_tuples(bound: Any) -> bool:
+    """The form that always means pairs."""
+    return type(bound) is list and all(type(item) is tuple for item in bound)
+
+
+def _is_tuple_of_lists(bound: Any) -> bool:
+    """The usual form of (lowers, uppers)."""
+    are_lists = type(bound) is tuple and list(map(type, bound)) == [list, list]
+    return are_lists and tuple not in map(type, bound[0] + bound[1])
+
+
+def _two_readings(bound: Any) -> str:
+    rows = [tuple(row) for row in np.array(bound, object).tolist()]
+    return (
+        f"`bounds` can be read in two ways. If these are pairs, write {rows}; if they are the lower and the "
+        f"upper bounds, {list(zip(*rows, strict=True))}. Received: {bound}"
+    )
 
 
 def _are_corners(bound: Any) -> bool:
     """Whether it is a row of lower and a row of upper bounds, for a matrix. Tuples in a list are pairs."""
     if len(bound) != 2:
         return False
-    if (type(bound), *map(type, bound)) == (list, tuple, tuple):
+    if _is_list_of_tuples(bound):
         return all(lower is not None and lower == upper for lower, upper in bound)
     return bool(np.all(np.less(*_of_sides(bound[0], bound[1], (2,)))))
 
@@ -143,26 +141,56 @@ def _of_sides(lower: Any, upper: Any, shape: tuple[int, ...]) -> Box:
     return Box(side(lower, -math.inf), side(upper, math.inf))
 
 
-def _by_leaf(bounds: Any, layout: Layout) -> Iterator[Box]:
+def _by_leaf(bounds: Any, layout: Layout) -> list[Box]:
+    structure, shapes = layout.structure, [leaf.shape for leaf in layout.leaves]
+    if layout.is_one_array:
+        return [pair(bounds, shapes[0])]
     has_dicts = isinstance(bounds, list | tuple) and any(isinstance(item, Mapping) for item in bounds)
-    if has_dicts and isinstance(layout.structure, dict):
-        lowers, uppers = (_along(layout.structure, side) for side in bounds)
-        yield from map(_of_sides, lowers, uppers, [leaf.shape for leaf in layout.leaves])
-        return
-    is_flat = hasattr(bounds, "lb") or (not has_dicts and _shape(bounds) in ((2,), (layout.size, 2)))
-    if is_flat and not layout.is_one_array:
-        lower, upper = pair(bounds, (layout.size,))
-        if not layout.has_order and ((lower != lower[0]).any() or (upper != upper[0]).any()):
-            raise KeyError
-        yield from (Box(lower[place], upper[place]) for place in layout.slices)
-        return
-    for bound, leaf in zip(_along(layout.structure, bounds), layout.leaves, strict=True):
-        yield pair(bound, leaf.shape)
+    if hasattr(bounds, "lb") or (
+        not has_dicts and _shape(bounds) in ((2,), (layout.size, 2), (2, layout.size))
+    ):
+        return _from_flat(pair(bounds, (layout.size,)), layout)
+
+    def as_pairs() -> list[Box]:
+        return list(map(pair, _along(structure, bounds), shapes))
+
+    def as_sides() -> list[Box]:
+        lowers, uppers = (_along(structure, side) for side in bounds)
+        return list(map(_of_sides, lowers, uppers, shapes))
+
+    if not (_is_tuple_of_lists(bounds) or (has_dicts and isinstance(structure, dict))):
+        return as_pairs()
+    if isinstance(structure, dict) or len(structure) != 2:
+        return as_sides()
+    readings = [reading() for reading in (as_pairs, as_sides) if _is_sensible(reading)]
+    if len(readings) == 2 and not all(map(np.array_equal, *readings)):
+        raise Unclear(_two_readings(bounds))
+    return readings[0] if readings else as_pairs()
+
+
+def _is_sensible(reading: Callable[[], list[Box]]) -> bool:
+    try:
+        return all(np.all(lower <= upper) and np.any(lower < upper) for lower, upper in reading())
+    except TypeError, ValueError:
+        return False
+
+
+def _from_flat(box: Box, layout: Layout) -> list[Box]:
+    lower, upper = box
+    if not layout.has_order and ((lower != lower[0]).any() or (upper != upper[0]).any()):
+        example = {layout.leaves[0].name.partition("/")[0]: (0, 1)}
+        raise Unclear(
+            f"A dict's numbers have no order. Give `bounds` in the structure of x, as in {example}."
+        )
+    return [Box(lower[place], upper[place]) for place in layout.slices]
 
 
 def _along(structure: Any, bounds: Any) -> Iterator[Any]:
     """What `bounds` gives each leaf. None, or a key that is left out, means no bound."""
-    if bounds is None or not keras.tree.is_nested(structure):
+    is_for_all = (
+        isinstance(structure, dict) and not isinstance(bounds, Mapping) and _shape(bounds) in ((), (2,))
+    )
+    if bounds is None or is_for_all or not keras.tree.is_nested(structure):
         yield from [bounds] * len(keras.tree.flatten(structure))
     elif isinstance(structure, dict):
         if not isinstance(bounds, Mapping):

@@ -53,6 +53,7 @@ class Function:
         self.args = args if isinstance(args, tuple) else (args,)
         self.layout, values, self.variables = layouts.read(x, name)
         self.cells = [v.value if isinstance(v, keras.Variable) else v for v in self.variables]
+        self.is_narrowed = False  # Whether x was given in float64, and f takes float32.
         if not tf.executing_eagerly():
             raise ValueError(
                 "f must be called step by step from Python. Make this call outside `tf.function`."
@@ -66,7 +67,8 @@ class Function:
                 raise
             first_error = error
         # TensorFlow does not mix float widths, so x takes the one that f is written in.
-        self.layout = self.layout.with_width("float32" if self.layout.dtype == "float64" else "float64")
+        self.is_narrowed = self.layout.dtype == "float64"
+        self.layout = self.layout.with_width("float32" if self.is_narrowed else "float64")
         try:
             self._begin(values, bounds)
         except Exception as error:
@@ -115,7 +117,8 @@ class Function:
             ) from error
 
     def _begin(self, values: list[np.ndarray], bounds: Any) -> None:
-        self.start, self.box = self.layout.join(values), boxes.read(bounds, self.layout)
+        self.start = self.layout.join(values)
+        self.box = boxes.read(bounds, self.layout, self.start)
         self.inside = self.start if self.box is None else np.clip(self.start, *self.box)
         self.kept = self._place_for_traces()
         with self.restoring():

@@ -16,6 +16,8 @@ from keras_gd.problem.function import Function, is_tensor
 from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
 
+METHODS = "autodiff", "forward", "central"
+
 
 class Problem:
     """`evaluate` gives f and its gradient at a flat vector. `start` is x, moved inside the bounds.
@@ -35,8 +37,7 @@ class Problem:
         name: str = "x",
         taped: bool = False,
     ) -> None:
-        known = "autodiff", "forward", "central"
-        self.method = "function" if callable(gradient) else arguments.choice("gradient", gradient, known)
+        self.method = method_of("gradient", gradient)
         self._given_gradient = gradient if callable(gradient) else None
         self.function = Function(f, x, args, self.method != "autodiff", name, bounds, taped)
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
@@ -186,6 +187,10 @@ class Problem:
         return _flat_gradient(self.function.at(x, self._given_gradient), self.layout)
 
 
+def method_of(argument: str, gradient: Any) -> str:
+    return "function" if callable(gradient) else arguments.choice(argument, gradient, METHODS, "a function")
+
+
 def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
     """What a user's gradient function returned: the structure of x, or all its numbers in a row."""
     is_flat = type(given) is np.ndarray and (given.dtype, given.shape) == (layout.dtype, (layout.size,))
@@ -213,6 +218,11 @@ def _number(output: Any) -> float:
     """f's result, which must be one real number."""
     if isinstance(output, float | np.floating):
         return float(output)
+    if isinstance(output, tuple) and len(output) == 2:
+        raise TypeError(
+            "f must return one real number. It returned a pair: if the second is the gradient, give that a "
+            "function of its own, and pass it as `gradient`."
+        )
     plain = output.numpy() if is_tensor(output) else output
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)
     if array.size != 1:

@@ -38,7 +38,12 @@ _SINGULAR = (
     "Look for a root, a power, a norm, a logarithm or a division at 0, also in the unused branch of a `where`"
 )
 _POLE = "f still falls as a number of x shrinks to 0, perhaps into a pole. Keep it away from 0 with `bounds`."
+_COARSE = (
+    "x has too few digits: f has float32 parts, so x and the data were rounded to float32. Write f in "
+    "float64, as with `np.log(2)` for `tf.math.log(2.0)`, or subtract a large offset from the data."
+)
 _FIXED_OBJECTIONS = {
+    Finding.COARSE: _COARSE,
     Finding.EDGE: _EDGE,
     Finding.FLAT: _FLAT,
     Finding.NOISE: _NOISE,

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_gd import optimizers
 from keras_gd.problem import Problem
-from keras_gd.problem.bounds import Box
+from keras_gd.problem.box import Box
 from keras_gd.problem.smoothness import SINGLE
 from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE

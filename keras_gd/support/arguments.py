@@ -49,13 +49,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def choice(name: str, value: Any, known: Collection[str]) -> str:
+def choice(name: str, value: Any, known: Collection[str], otherwise: str = "") -> str:
     """One of the `known` names, in any letter case and with `-` or a space for `_`."""
     if isinstance(value, str):
         cleaned = value.strip().lower().replace("-", "_").replace(" ", "_")
         if cleaned in known:
             return cleaned
-    raise ValueError(complaint(name, "one of " + ", ".join(map(repr, known)), value))
+    requirement = "one of " + ", ".join(map(repr, known)) + (otherwise and f", or {otherwise}")
+    raise ValueError(complaint(name, requirement, value))
 
 
 def takes(function: Callable[..., Any], count: int) -> bool:

@@ -51,3 +51,34 @@ def test_differences_beside_a_large_constant(start, method, offset):
     result = minimize(lambda x: offset + np.sum((x - 2) ** 2), start, gradient=method)
     assert result.success
     np.testing.assert_allclose(result.x, 2, atol=0.03)
+
+
+@pytest.mark.parametrize("gradient", ["forward", "central"])
+@pytest.mark.parametrize(("units", "start"), [((1e-24, 1), 0), ((1e-34, 1e-19), 1), ((1e20, 1), 1)])
+def test_differences_fit_a_line_in_si_units(units, start, gradient):
+    t = np.linspace(1, 5, 12)
+    y = 2 * t + 0.5 + np.random.default_rng(0).normal(0, 0.05, 12)
+    result = minimize(lambda p: np.sum((np.polyval(p / units, t) - y) ** 2), [start] * 2, gradient=gradient)
+    assert result.success and result.x / units == pytest.approx(np.polyfit(t, y, 1), rel=1e-5)
+
+
+def test_an_overflow_far_beyond_a_tiny_number_is_no_edge():
+    t = np.linspace(0, 3e17, 25)
+    y = 0.03 * np.exp(-0.8e-17 * t) + np.random.default_rng(0).normal(0, 1e-4, 25)
+    result = minimize(
+        lambda p: np.sum((1e-9 * p[0] * np.exp(-p[1] * t) - y) ** 2), [2e7, 1e-17], gradient="central"
+    )
+    assert result.success and result.x / [1e7, 1e-17] == pytest.approx([3, 0.8], rel=0.01)
+
+
+@pytest.mark.parametrize(("offset", "status"), [(0, "converged"), (1.7e9, "stalled")])
+def test_a_float32_constant_must_not_round_a_date_away(offset, status):
+    times = offset + np.random.default_rng(0).normal(500, 60, 200)
+
+    def f(p):
+        return tf.reduce_sum(
+            tf.math.log(2 * np.pi) / 2 + tf.math.log(p[1]) + ((times - p[0]) / p[1]) ** 2 / 2
+        )
+
+    result = minimize(f, [times[0], 30])
+    assert result.status == status and ("too few digits" in result.message) == bool(offset)

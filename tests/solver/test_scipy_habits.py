@@ -22,7 +22,8 @@ def bowl(x):
         ([(0, 0), (1, 5)], [0, 5]),
         (((0, 0), (10, 10)), [2.5, 10]),
         ([[0, 0], [10, 5]], [2.5, 5]),
-        (((0, 1), (5, 9)), [1, 9]),
+        (((0, 2), (5, 9)), [2, 9]),
+        ({"a": (0, 2), "b": (0.1, 10)}.values(), [2, 10]),
         (([0, 0], [1, 5]), [1, 5]),
         ([(0, 1)], [1, 1]),
         (zip([3, 0], [4, 5], strict=True), [3, 5]),
@@ -30,6 +31,26 @@ def bowl(x):
 )
 def test_two_by_two_bounds_are_read_in_the_way_that_makes_sense(bounds, expected):
     assert_allclose(minimize(bowl, [1, 1], bounds=bounds).x, expected)
+
+
+@pytest.mark.parametrize(
+    ("start", "bounds"),
+    [
+        ([1, 1], ((0, 0.1), (2, 5))),
+        ([1, 1], (np.array([0, 2]), np.array([0.1, 5]))),
+        ([np.ones(3), np.ones(3)], ([0, 1], [2, 5])),
+    ],
+)
+def test_bounds_with_two_readings_show_how_to_write_each(start, bounds):
+    with pytest.raises(ValueError, match=r"two ways. If these are pairs, write \[\(0"):
+        minimize(bowl, start, bounds=bounds)
+
+
+def test_an_f_that_returns_its_gradient_too_is_told_what_to_do():
+    with pytest.raises(TypeError, match="function of its own"):
+        minimize(lambda x: (x @ x, 2 * x), [1, 1], gradient="central")
+    with pytest.raises(ValueError, match="'central', or a function"):
+        minimize(bowl, [1, 1], gradient=True)
 
 
 @pytest.mark.parametrize(

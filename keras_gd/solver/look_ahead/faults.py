@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_GAIN, Finding, Look, Scout, clear_gain
+from keras_gd.solver.look_ahead.scout import CLEAR_GAIN, CLEAR_MOVE, Finding, Look, Scout, clear_gain
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import sizes
 from keras_gd.support.arrays import Array
@@ -59,12 +59,20 @@ def edge(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Where f or its gradient ends in NaN, each step downhill fails, though f may fall along the edge."""
     xp, space = scout.xp, scout.space
     size = sizes(xp, point.x, origin)
+
+    def unless_it_rises_first(look: Look, point: Point, x: Array) -> Look:
+        """For a number far smaller than the others, the step was huge, and f may have overflowed."""
+        most = xp.where(point.x == 0, np.inf, CLEAR_MOVE * abs(point.x))
+        look, probe = scout.probe(look, np.clip(x, point.x - most, point.x + most))
+        rises = probe.is_finite(xp) & (probe.f - point.f > 100 * space.eps * abs(point.f))
+        return scout.found(look, xp.no(rises), Finding.EDGE)
+
     for way in np.sign(point.g), size * point.g, point.g / size:
         x = point.x - space.eps**0.6 * size * way / xp.maximum(xp.largest(way), 1e-300)
         if space.box is not None:  # An edge that the user has named is no fault.
             x = xp.where(space.blocks(x, -point.g), point.x, x)
         look, probe = scout.probe(look, x)
-        look = scout.found(look, xp.no(probe.is_finite(xp)), Finding.EDGE)
+        look = xp.when(xp.no(probe.is_finite(xp)), unless_it_rises_first, look, point, x)
     return look
 
 
@@ -132,3 +140,13 @@ def pole_at_zero(scout: Scout, look: Look, point: Point, origin: Origin) -> Look
 
     step = xp.where(is_vanishing, point.x / 2, 0.0)
     return xp.when(xp.dot(point.g, step) > least, test, look, point, step, least)
+
+
+def coarse_x(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """x was given in float64, but f's constants made it float32, which may be too coarse, as for a date."""
+    eps = scout.space.eps
+    least = CLEAR_GAIN * (abs(point.f) + abs(origin.f - point.f)) + eps**0.5
+    for side in 1, -1:
+        look, probe = scout.probe(look, point.x * (1 + side * eps * np.sign(scout.pattern)))
+        look = scout.found(look, probe.f - point.f > least, Finding.COARSE)
+    return look

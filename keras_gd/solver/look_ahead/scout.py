@@ -31,6 +31,7 @@ class Finding(enum.IntEnum):
     NOISE = enum.auto()
     JUMP = enum.auto()
     POLE = enum.auto()
+    COARSE = enum.auto()  # x has too few digits.
     BRINK = enum.auto()  # f goes on to −∞ without rising.
     FLAT = enum.auto()  # f never changed, and does not nearby.
 

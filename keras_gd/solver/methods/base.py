@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-from keras_gd.problem.bounds import Box
+from keras_gd.problem.box import Box
 from keras_gd.solver.arrays import Vectors
 from keras_gd.support.arrays import Array
 

@@ -13,7 +13,7 @@ from keras_gd.optimizers import AutoGD
 from keras_gd.optimizers.base import RuleOptimizer
 from keras_gd.optimizers.rule import UpdateRule
 from keras_gd.problem import Problem, graphs
-from keras_gd.problem.bounds import Box
+from keras_gd.problem.box import Box
 from keras_gd.solver.arrays import SYMBOLIC, Vectors
 from keras_gd.solver.methods.base import Method, Origin, Point, Space
 from keras_gd.support import arguments, keras_internals
