@@ -2,7 +2,10 @@
 
 import collections
 import math
+import statistics
 from typing import Any
+
+import keras
 
 from keras_gd.backends.snapshot import Snapshot, size_of
 from keras_gd.callbacks.probe import sample
@@ -13,6 +16,7 @@ MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
 LEAST_SAMPLES = 16  # Smaller batches are judged together.
 STEADY_WINDOWS = 10  # The loss has settled if a window's mean is above none of so many before it.
+DRAWS = 5
 LEAP = 2  # Weights that grow so many times in an epoch are tried on the first batch.
 
 
@@ -32,6 +36,7 @@ class Judge:
         self._last_means = collections.deque([-math.inf] * STEADY_WINDOWS, STEADY_WINDOWS)
         self._steady_level = -math.inf  # The highest loss of the last window, if the loss has settled.
         self._size = size_of(session.weights(trainable=True))
+        self._highest = _highest_loss(session)
         self.forget_window()
 
     def forget_window(self) -> None:
@@ -77,12 +82,18 @@ class Judge:
         if not math.isfinite(loss):
             return False
         if (before := self._loss_at(good)) is not None:
-            is_outlier = before - self.level > (loss - self.level) / 3
+            is_outlier = before - self.level > (loss - self.level) / 3 or self._was_unlucky(loss, before)
         else:  # The batch is gone. Once a cut has not helped, the first batch tells if the weights are sound.
             usual = sample.first_loss(self._session) if has_cut else None
             is_outlier = usual is not None and usual <= self.first + (loss - self.first) / MANY_TIMES**2
         self.level = max(self.level, loss) if is_outlier else self.level
         return is_outlier
+
+    def _was_unlucky(self, loss: float, before: float) -> bool:
+        """One draw of dropout can make a rare sample's loss many times what the others give."""
+        draws = sample.draws(self._session, [batch() for batch in self._batches], DRAWS) or []
+        usual = max(self.level, before)
+        return len(set(draws)) > 1 and statistics.median(draws) - usual < (loss - usual) / MANY_TIMES
 
     def allow_setback(self, loss: float, left: Snapshot) -> None:
         """Takes a high loss as usual if the weights that the last update `left` do well on its batch. Then
@@ -104,4 +115,16 @@ class Judge:
         return None
 
     def _ceiling(self, level: float) -> float:
-        return level + max((MANY_TIMES - 1) * abs(level), LOST_GAIN * (self.first - level))
+        rise = max((MANY_TIMES - 1) * abs(level), LOST_GAIN * (self.first - level))
+        return level + (min(rise, (self._highest - level) / 3) if self.first < 0.7 * self._highest else rise)
+
+
+def _highest_loss(session: Session) -> float:
+    """Keras clips probabilities, so a cross-entropy ends near 16 however far the weights have blown up."""
+    loss, batch = session.model.loss, session.sample[0]
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    is_clipped = "crossentropy" in name.lower() and not getattr(loss, "from_logits", False)
+    is_mean = (
+        getattr(loss, "reduction", None) != "sum" and isinstance(batch, tuple | list) and len(batch) == 2
+    )
+    return -math.log(keras.config.epsilon()) if is_clipped and is_mean else math.inf

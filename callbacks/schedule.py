@@ -61,7 +61,7 @@ class Schedule(Listener):
             )
 
     def _warn_of_rivals(self) -> None:
-        for callback in self.session.fit_call.callbacks if self.session.fit_call else ():
+        for callback in self.session.callbacks:
             if isinstance(
                 callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
             ):

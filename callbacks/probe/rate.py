@@ -1,7 +1,7 @@
 """The one owner of the learning rate in a `fit`: rate = schedule(updates made) × the cuts so far."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 
@@ -14,8 +14,9 @@ from keras_gd.support.arrays import Variable
 class Rate:
     """Gives each update a pair (a, b), for the rate a·(the optimizer's own) + b."""
 
-    def __init__(self, optimizer: keras.Optimizer) -> None:
+    def __init__(self, optimizer: keras.Optimizer, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         self._optimizer = optimizer
+        self._is_overwritten = any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks)
         self._schedule: Callable[[int], float] | None = None
         self._replaces = False
         self.may_cut = False
@@ -41,7 +42,7 @@ class Rate:
     @property
     def _is_cut_in_place(self) -> bool:
         """A cut of the optimizer's own variable is saved with the model."""
-        return bool(self._variables) and not self._replaces
+        return bool(self._variables) and not (self._replaces or self._is_overwritten)
 
     @property
     def is_steered(self) -> bool:

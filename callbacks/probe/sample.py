@@ -27,6 +27,11 @@ def loss_at(session: Session, state: Snapshot, batches: list[Any]) -> float | No
     return _tried(session, loss, batches)
 
 
+def draws(session: Session, batches: list[Any], count: int) -> list[float] | None:
+    """The mean training loss of other batches, for so many draws of the model's random layers."""
+    return _tried(session, lambda model, own: [_mean_loss(model, own) for _ in range(count)], batches)
+
+
 def in_both_modes(session: Session) -> tuple[float, float] | None:
     """The loss as in training, and as in validation."""
 

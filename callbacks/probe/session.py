@@ -48,9 +48,11 @@ class Session:
             )
         self.model, self.params = model, params
         self.fit_call = internals.running_fit()
-        self.averages = Averages(model, self.fit_call.callbacks if self.fit_call else [])
+        self.callbacks = self.fit_call.callbacks if self.fit_call else []
+        self.averages = Averages(model, self.callbacks)
         internals.skip_idle_batch_ends()
-        self.driver, self.rate, self.count = driver_for(model), Rate(model.optimizer), Count(model.optimizer)
+        self.driver, self.count = driver_for(model), Count(model.optimizer)
+        self.rate = Rate(model.optimizer, self.callbacks)
         self.trend = LossTrend(params.get("steps"))
         self.listeners: list[Listener] = []
         self.sample: list[Any] = []
@@ -128,6 +130,7 @@ class Session:
     def begin_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
             self.epoch, self.first_epoch = epoch, self.first_epoch if self.steps else epoch
+            self.trend.begin_epoch()
             self.count.read_anew()  # Another callback may have loaded a checkpoint.
 
     @property

@@ -14,6 +14,7 @@ from keras_gd.support.arrays import Variable
 REAL_FALL = 0.05  # Of the first loss.
 FAR_RISE = 2.0  # Of the first loss.
 NOISE_MARGIN = 4.0  # Standard errors.
+OPENING = 8  # The batches that stand for the start.
 
 
 class LossTrend:
@@ -29,8 +30,24 @@ class LossTrend:
         self.head: list[float] = []
         self.tail: collections.deque[float] = collections.deque(maxlen=1024)
         self._sizes: collections.deque[float] = collections.deque(maxlen=1024)
+        self._opening: collections.deque[float] = collections.deque(maxlen=OPENING)  # Of the last epoch.
+        self._epoch_began_at = 0
+        self._first_level = self._last_level = -math.inf  # At the ends of the first and the latest epoch.
+        self._is_in_order = False
+
+    def begin_epoch(self) -> None:
+        if self.count:
+            self._is_in_order, self._last_level = self._has_easy_openings(), self.level
+            self._first_level = self._first_level if self._epoch_began_at else self._last_level
+        self._epoch_began_at = self.count
+
+    def _has_easy_openings(self) -> bool:
+        """Whether an epoch has begun far below both the last one's end and its own, as on data in order."""
+        return self._is_in_order or max(self._opening) < min(self._last_level, self.level) / 2
 
     def add(self, loss: float, samples: float = 1) -> None:
+        if self.count < self._epoch_began_at + OPENING:
+            self._opening.append(loss)
         self._sizes.append(samples)
         self.count += 1
         self.tail.append(loss)
@@ -85,7 +102,8 @@ class LossTrend:
         start, level = self.head[0], self.tail[-1]
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
-            start = max(self.head[: max(1, min(self.period or 8, 8, self.count // 2))])
+            start = max(self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))])
+            start = max(start, self._first_level) if self._has_easy_openings() else start
             level = min(self.level, level)
         return level - start > FAR_RISE * abs(start)
 

@@ -105,6 +105,42 @@ def test_a_rare_class_is_no_blow_up_and_the_run_is_as_without_rollback(batch_siz
     assert_allclose(*weights, rtol=1e-5)
 
 
+class Unlucky(keras.layers.Layer):
+    """Like `Dropout`, it gives another output at each call. That of the twentieth is far off."""
+
+    def build(self, shape):
+        self.calls = self.add_weight(shape=(), initializer="zeros", trainable=False)
+
+    def call(self, x):
+        self.calls.assign_add(1.0)
+        return x + keras.ops.where(self.calls == 20, 10.0, self.calls / 1000)
+
+
+def test_one_unlucky_draw_of_a_random_layer_is_no_blow_up():
+    model, guard = (
+        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones"), Unlucky()]),
+        Rollback(),
+    )
+    model.compile(GD(1e-4), "mse")
+    fit_rows(model, [1] * 16 * 24, guard, batch_size=16)
+    assert guard.rollbacks == 0 and "to blame" in guard.messages[0]
+
+
+def test_a_blow_up_is_seen_though_keras_clips_the_cross_entropy():
+    x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
+    y, guard = np.arange(256) % 10, Rollback(factor=1e-5)
+    model = keras.Sequential([keras.layers.Dense(10, "softmax")])
+    model.compile(GD(1e4), "sparse_categorical_crossentropy")
+    model.fit(x, y.astype("int32"), epochs=2, callbacks=[guard], verbose=0)
+    assert guard.rollbacks == 1 and model.evaluate(x, y, verbose=0) < 3
+
+
+def test_a_cut_lasts_under_kerass_scheduler():
+    model, guard = parabola(GD()), Rollback()
+    fit_ones(model, keras.callbacks.LearningRateScheduler(lambda epoch: 1.5), guard, epochs=6)
+    assert (guard.rollbacks, weight(model)) == (1, -0.125)
+
+
 def test_a_run_that_is_rolled_back_in_each_epoch_is_no_success():
     done = StopWhen()
     fit_rows(parabola(GD(0.1)), [1, np.nan, 1, 1], done, Rollback(retries=99), epochs=50)

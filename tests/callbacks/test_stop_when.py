@@ -152,6 +152,14 @@ def test_another_callbacks_evaluation_stays_out_of_a_watched_metric():
     assert "|change in f| = 4 " in done.message  # Means: 5, 7, 3.
 
 
+@pytest.mark.parametrize(("later", "status"), [([1] * 8 + [20] * 8, "exhausted"), ([20] * 16, "diverged")])
+def test_an_easy_start_of_each_epoch_is_no_rise(later, status):
+    batches = ((np.float32([[loss]]), np.zeros((1, 1))) for loss in [1] * 8 + [20] * 8 + later)
+    model, done = slope(GD(0), start=1.0), StopWhen()
+    model.fit(batches, steps_per_epoch=16, epochs=2, callbacks=[done], shuffle=False, verbose=0)
+    assert done.status == status
+
+
 def test_a_watched_metric_starts_afresh_after_a_rollback():
     done = StopWhen(stop.absolute_f(0.1), every=2, monitor="mae")
     fit_losses([1, 1, 2, 2, np.nan, 3, 3, 5, 5], done, Rollback(), compile_options={"metrics": ["mae"]})

@@ -62,9 +62,10 @@ def test_differences_fit_a_line_in_si_units(units, start, gradient):
     assert result.success and result.x / units == pytest.approx(np.polyfit(t, y, 1), rel=1e-5)
 
 
-def test_an_overflow_far_beyond_a_tiny_number_is_no_edge():
+@pytest.mark.parametrize("seed", range(3))
+def test_an_overflow_far_beyond_a_tiny_number_is_no_edge(seed):
     t = np.linspace(0, 3e17, 25)
-    y = 0.03 * np.exp(-0.8e-17 * t) + np.random.default_rng(0).normal(0, 1e-4, 25)
+    y = 0.03 * np.exp(-0.8e-17 * t) + np.random.default_rng(seed).normal(0, 1e-4, 25)
     result = minimize(
         lambda p: np.sum((1e-9 * p[0] * np.exp(-p[1] * t) - y) ** 2), [2e7, 1e-17], gradient="central"
     )
