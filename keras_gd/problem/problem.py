@@ -221,7 +221,7 @@ def _number(output: Any) -> float:
     if isinstance(output, tuple) and len(output) == 2:
         raise TypeError(
             "f must return one real number. It returned a pair: if the second is the gradient, give that a "
-            "function of its own, and pass it as `gradient`."
+            "function of its own, as for `minimize`'s `gradient`."
         )
     plain = output.numpy() if is_tensor(output) else output
     array = np.asarray(None if isinstance(plain, tuple | list | dict) else plain)

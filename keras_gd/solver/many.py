@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_gd.problem import Problem, graphs
-from keras_gd.problem import bounds as boxes
 from keras_gd.problem import layout as layouts
+from keras_gd.problem.pairs import Unclear, pair
 from keras_gd.solver import report, scipy_names, single, solve
 from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
@@ -208,8 +208,8 @@ def random_starts(bounds: Any, count: int, seed: int | None = None) -> Any:
     requirement = "a (lower, upper) pair of finite numbers for each number of x, with lower <= upper"
     try:
         shape = _shape_of_x(bounds)
-        lower, upper = boxes.pair(bounds, shape)
-    except boxes.Unclear:
+        lower, upper = pair(bounds, shape)
+    except Unclear:
         raise
     except TypeError, ValueError:
         raise ValueError(arguments.complaint("bounds", requirement, bounds)) from None
