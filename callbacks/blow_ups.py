@@ -1,6 +1,7 @@
 """Tells a blow-up from noise, for `Rollback`."""
 
 import collections
+import inspect
 import math
 import statistics
 from typing import Any
@@ -120,10 +121,13 @@ class Judge:
 
 
 def _highest_loss(session: Session) -> float:
-    """Keras clips probabilities, so a cross-entropy ends near 16 however far the weights have blown up."""
+    """Keras clips probabilities, so its cross-entropy ends near 16 however far the weights have blown up.
+    On TensorFlow it finds the logits."""
     loss, batch = session.model.loss, session.sample[0]
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-    is_clipped = "crossentropy" in name.lower() and not getattr(loss, "from_logits", False)
+    kind = loss if inspect.isfunction(loss) else type(loss)
+    name = loss if isinstance(loss, str) else kind.__name__ * kind.__module__.startswith("keras.")
+    takes_logits = getattr(loss, "from_logits", False) or keras.backend.backend() == "tensorflow"
+    is_clipped = "crossentropy" in name.lower() and not takes_logits
     is_mean = (
         getattr(loss, "reduction", None) != "sum" and isinstance(batch, tuple | list) and len(batch) == 2
     )

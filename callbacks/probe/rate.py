@@ -16,7 +16,7 @@ class Rate:
 
     def __init__(self, optimizer: keras.Optimizer, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         self._optimizer = optimizer
-        self._is_overwritten = any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks)
+        self._is_overwritten = any(map(_ignores_the_rate, callbacks))
         self._schedule: Callable[[int], float] | None = None
         self._replaces = False
         self.may_cut = False
@@ -63,6 +63,13 @@ class Rate:
     def steering(self, ahead: int) -> tuple[float, float]:
         value = self._cuts * (1.0 if self._schedule is None else self._schedule(ahead))
         return (0.0, value) if self._replaces else (value, 0.0)
+
+
+def _ignores_the_rate(callback: keras.callbacks.Callback) -> bool:
+    """Whether it sets the rate from the epoch alone."""
+    return isinstance(callback, keras.callbacks.LearningRateScheduler) and not arguments.takes(
+        callback.schedule, 2
+    )
 
 
 def checked_factor(factor: float) -> float:

@@ -32,7 +32,8 @@ def read(bounds: Any, layout: Layout, start: np.ndarray) -> Box | None:
         return None
     if any(leaf.is_complex for leaf in layout.leaves):
         raise ValueError("`bounds` needs a real x. Split a complex one into its real and imaginary parts.")
-    bounds = list(bounds) if isinstance(bounds, Iterator | ValuesView) else bounds
+    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
+    bounds = tuple(bounds) if isinstance(bounds, ValuesView) else bounds  # They may be pairs or sides.
     try:
         pairs = _by_leaf(bounds, layout)
     except Unclear as error:

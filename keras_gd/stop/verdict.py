@@ -33,17 +33,18 @@ class LossTrend:
         self._opening: collections.deque[float] = collections.deque(maxlen=OPENING)  # Of the last epoch.
         self._epoch_began_at = 0
         self._first_level = self._last_level = -math.inf  # At the ends of the first and the latest epoch.
-        self._is_in_order = False
+        self._dips = self._epochs = 0  # Of the epochs that have ended.
 
     def begin_epoch(self) -> None:
         if self.count:
-            self._is_in_order, self._last_level = self._has_easy_openings(), self.level
+            self._dips, self._epochs = self._dips + self._has_dipped(), self._epochs + 1
+            self._last_level = self.level
             self._first_level = self._first_level if self._epoch_began_at else self._last_level
         self._epoch_began_at = self.count
 
-    def _has_easy_openings(self) -> bool:
-        """Whether an epoch has begun far below both the last one's end and its own, as on data in order."""
-        return self._is_in_order or max(self._opening) < min(self._last_level, self.level) / 2
+    def _has_dipped(self) -> bool:
+        """Whether this epoch began far below both the last one's end and its own, as on data in order."""
+        return max(self._opening) < min(self._last_level, self.level) / 2
 
     def add(self, loss: float, samples: float = 1) -> None:
         if self.count < self._epoch_began_at + OPENING:
@@ -103,7 +104,8 @@ class LossTrend:
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
             start = max(self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))])
-            start = max(start, self._first_level) if self._has_easy_openings() else start
+            if self._dips + self._has_dipped() > self._epochs / 2:
+                start = max(start, self._first_level)
             level = min(self.level, level)
         return level - start > FAR_RISE * abs(start)
 
@@ -148,7 +150,7 @@ def _by_losses(
     if not math.isfinite(trend.tail[-1]):
         return not_finite("The loss", trend.tail[-1])
     course = f"from {trend.head[0]:.4g} to {trend.level_in_words}"
-    if trend.rose() and not (head and trend.fell(head=head)):
+    if trend.rose() and not (head and head is not trend.head and trend.fell(head=head)):
         return Status.DIVERGED, f"{reason}, and the loss rose {course}. Try a smaller learning rate."
     if ending is Status.EXHAUSTED:
         return ending, f"{reason}. The loss went {course}. {_spike(trend) or 'Allow a longer run to go on.'}"

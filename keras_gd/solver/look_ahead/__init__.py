@@ -25,7 +25,6 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
     point = loop.point(point.x) if is_sharper else point
     tests = {
         faults.noise: traced is None or traced.graph.is_random,
-        faults.coarse_x: problem.function.is_narrowed,
         faults.wrong_gradient: traced is None and differences is None,
         # L-BFGS ends by itself with just that, on the gradients that it had.
         searches.from_here: is_sharper or bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
@@ -35,6 +34,7 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         searches.off_a_plateau: True,
         searches.down_a_ramp: True,
         searches.over_a_step: True,
+        faults.coarse_x: problem.function.is_narrowed,
         faults.brink: True,
         faults.edge: True,
         faults.wall: True,

@@ -144,8 +144,7 @@ def pole_at_zero(scout: Scout, look: Look, point: Point, origin: Origin) -> Look
 
 def coarse_x(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """x was given in float64, but f's constants made it float32, which may be too coarse, as for a date."""
-    eps = scout.space.eps
-    least = CLEAR_GAIN * (abs(point.f) + abs(origin.f - point.f)) + eps**0.5
+    eps, least = scout.space.eps, 0.01 * (abs(point.f) + abs(origin.f - point.f) + 1)
     for side in 1, -1:
         look, probe = scout.probe(look, point.x * (1 + side * eps * np.sign(scout.pattern)))
         look = scout.found(look, probe.f - point.f > least, Finding.COARSE)

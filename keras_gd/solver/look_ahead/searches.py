@@ -20,7 +20,6 @@ BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
 LEVEL_GROUPS = 8
-FAR_STEPS = 1e3 ** np.arange(1, 11)  # Differences give 0 for a number that is far too small.
 
 
 def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -42,7 +41,11 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
     is_open = is_smooth & _is_away(scout, point, best, size)
     look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
-    is_open = is_smooth & (look.finding == Finding.NOTHING)
+    # A run that starts on a saddle falls too little to give f a scale.
+    origin = origin._replace(
+        f=xp.where(origin.f - point.f < NUDGE * abs(point.f), point.f + abs(point.f), origin.f)
+    )
+    is_open = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
     return xp.when(is_open, functools.partial(_with_twins_apart, scout), look, point, origin, size)
 
 
@@ -50,7 +53,10 @@ def _with_twins_apart(scout: Scout, look: Look, point: Point, origin: Origin, si
     def part(look: Look, point: Point, origin: Origin, size: Array, parting: Array) -> Look:
         # f is level where twins move against each other, so their units show only if they move as one.
         look, units = units_of_curvature(scout, look, point, origin, [parting != 0] * BALANCINGS)
-        size, is_open = np.where(parting != 0, units, size), look.finding == Finding.NOTHING
+        size, is_open = (
+            np.where(parting != 0, np.minimum(units, xp.largest(point.x) + 1), size),
+            look.finding == Finding.NOTHING,
+        )
         for distance in PARTINGS:
             look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
         return look
@@ -83,7 +89,7 @@ def _parting(scout: Scout, point: Point, origin: Origin) -> Array:
     order = np.lexsort([point.x, origin.size])
     x, start = (np.take_along_axis(numbers, order, -1) for numbers in (point.x, origin.size))
     is_tied = abs(np.diff(x, prepend=np.nan)) < 10 * scout.space.eps * abs(x)  # With the one before it.
-    is_tied &= (start == np.roll(start, 1, -1)) & (abs(x) != start)
+    is_tied &= start == np.roll(start, 1, -1)
     signs = (is_tied | np.roll(is_tied, -1, -1)) * (-1) ** np.arange(scout.size)
     return np.take_along_axis(signs, np.argsort(order), -1) * abs(scout.pattern)
 
@@ -153,8 +159,7 @@ def over_a_step(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_level = (point.g == 0) | (probe.g == 0)
     look = look._replace(unfelt=xp.sum((point.g == 0) & (probe.g == 0) & (abs(point.x) == origin.size)))
     groups = xp.where(is_level, np.cumsum(is_level, -1) % LEVEL_GROUPS, -1)
-    multiples = [*LEVEL_STEPS, *FAR_STEPS] if scout.has_only_values else LEVEL_STEPS
     for group, side in itertools.product(np.unique(groups[is_level]), (1, -1)):
         step = xp.where(groups == group, side * way, 0.0)
-        look = scout.walked(look, point, origin, step, multiples, Finding.LOWER_OFF_THE_GRADIENT)
+        look = scout.walked(look, point, origin, step, LEVEL_STEPS, Finding.LOWER_OFF_THE_GRADIENT)
     return look
