@@ -38,6 +38,8 @@ class Judge:
         self._steady_level = -math.inf  # The highest loss of the last window, if the loss has settled.
         self._size = size_of(session.weights(trainable=True))
         self._highest = _highest_loss(session)
+        is_single = session.model.steps_per_execution == 1 and session.sample[0] is not None
+        self._can_retry = session.has_stock_step and is_single  # A batch, at the last good weights.
         self.forget_window()
 
     def forget_window(self) -> None:
@@ -116,8 +118,14 @@ class Judge:
         return None
 
     def _ceiling(self, level: float) -> float:
-        rise = max((MANY_TIMES - 1) * abs(level), LOST_GAIN * (self.first - level))
-        return level + (min(rise, (self._highest - level) / 3) if self.first < 0.7 * self._highest else rise)
+        fall, noise = self.first - level, self.level - self._best_mean  # A loss may pass through 0.
+        rise = max((MANY_TIMES - 1) * max(abs(level), noise), LOST_GAIN * fall)
+        # A bounded loss, such as a cosine or Dice, cannot rise so far.
+        if self._can_retry and fall > max(abs(self.first) / 2, abs(level) / 2, 3 * noise):
+            rise = min(rise, fall)
+        if self.first < 0.7 * self._highest:
+            rise = min(rise, (self._highest - level) / 3)
+        return level + rise
 
 
 def _highest_loss(session: Session) -> float:

@@ -9,11 +9,13 @@ from keras_gd.callbacks.stopping.best_weights import BestWeights
 from keras_gd.callbacks.stopping.default_rule import LEVEL, PATIENCE, DefaultRule
 from keras_gd.callbacks.stopping.progress import Progress
 from keras_gd.callbacks.stopping.rule_callback import RuleCallback
+from keras_gd.optimizers.auto_gd import SLOW_START, AutoGD
 from keras_gd.status import Status
 from keras_gd.stop import verdict
 from keras_gd.stop.checker import join
-from keras_gd.stop.rules import Rule, checked, is_budget
+from keras_gd.stop.rules import Reading, Rule, checked, is_budget
 from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
 
 LEAST_UPDATES = 100  # That the default rule averages over, or an epoch if that is shorter.
 
@@ -137,9 +139,17 @@ class StopWhen(RuleCallback):
             self._best.offer(f, self.interval)
         if self.rule is None:
             self._check_default(f)
-        elif reasons := self.reasons(f):
+        elif (reasons := self.reasons(f)) and not self._is_too_early(reasons):
             subject = "" if watched.name == "loss" else f"With f = {watched.name}, "
             self._stop(Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED, subject + join(reasons))
+
+    def _is_too_early(self, reasons: list[Reading]) -> bool:
+        """`AutoGD`'s first steps are so tiny that most rules hold."""
+        session = self.session
+        if session.count.updates > SLOW_START or any(is_budget([reason]) for reason in reasons):
+            return False
+        is_auto = any(isinstance(one, AutoGD) for one in internals.movers(session.count.optimizer))
+        return is_auto and not (session.trend.count and session.trend.fell())
 
     def _check_default(self, f: float) -> None:
         self._pooled.append(f)
@@ -181,9 +191,16 @@ class StopWhen(RuleCallback):
         is_restored = self._best and self._best.restore(has_diverged=self.status is Status.DIVERGED)
         if is_restored and self.status in (Status.STALLED, Status.DIVERGED):
             self.message += " The best weights are restored."
+        if self.status is Status.CONVERGED and not self._best and self._is_past_its_best():
+            self.message += " To end on the best value, pass `restore_best_weights=True`."
         if self._ending:
             unit = "epochs" if self.every == "epoch" else "updates"
             self.say(f"{self.status} after {self.stopped_at} {unit}. {self.message}")
+
+    def _is_past_its_best(self) -> bool:
+        values = self._values.tail
+        is_ranked = self.watched.is_validation and self.ranks_values
+        return is_ranked and values[-1] - min(values) > 10 * LEVEL * abs(min(values))
 
     def _judged(self, ending: tuple[Status, str]) -> tuple[Status, str]:
         session, progress = self.session, self._progress

@@ -14,6 +14,7 @@ from keras_gd.support import arguments
 from keras_gd.support.arrays import Array, Arrays
 
 FIRST_DISTANCE = 1e-6
+SLOW_START = 100  # Updates within which d has mostly grown to its size.
 
 
 @dataclasses.dataclass(frozen=True)

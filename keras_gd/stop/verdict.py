@@ -33,12 +33,14 @@ class LossTrend:
         self._opening: collections.deque[float] = collections.deque(maxlen=OPENING)  # Of the last epoch.
         self._epoch_began_at = 0
         self._first_level = self._last_level = -math.inf  # At the ends of the first and the latest epoch.
+        self.best_level = math.inf
         self._dips = self._epochs = 0  # Of the epochs that have ended.
 
     def begin_epoch(self) -> None:
         if self.count:
             self._dips, self._epochs = self._dips + self._has_dipped(), self._epochs + 1
             self._last_level = self.level
+            self.best_level = min(self.best_level, self._last_level)
             self._first_level = self._first_level if self._epoch_began_at else self._last_level
         self._epoch_began_at = self.count
 
@@ -98,6 +100,14 @@ class LossTrend:
         spread = float(recent.max() / recent.min())
         return list(itertools.takewhile(lambda loss: loss <= head[0] * spread * spread, head))
 
+    def relapsed(self) -> bool:
+        """Whether the loss has lost half of a large fall, as a bounded one does where another blows up."""
+        start, best, recent = self.head[0], self.best_level, self.recent()
+        noise = NOISE_MARGIN * recent.std() / math.sqrt(len(recent))
+        return (
+            start - best > max(abs(start), abs(best)) / 2 and self.level - best > (start - best) / 2 + noise
+        )
+
     def rose(self) -> bool:
         """Whether the loss is far above its start."""
         start, level = self.head[0], self.tail[-1]
@@ -156,6 +166,9 @@ def _by_losses(
         return ending, f"{reason}. The loss went {course}. {_spike(trend) or 'Allow a longer run to go on.'}"
     if ending is not Status.CONVERGED:
         return ending, f"{reason}."
+    if trend.relapsed():
+        relapse = f"the loss had reached {trend.best_level:.4g}, and is back at {trend.level_in_words}"
+        return Status.STALLED, f"{reason}, but {relapse}. Try a smaller learning rate."
     if (start := trend.fallen_from()) is not None:
         return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level_in_words}."
     if (head and trend.fell(head=head)) or fell_before():

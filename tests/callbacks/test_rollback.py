@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AdaptiveGD, Momentum, stop
 from keras_gd.callbacks import Rollback, Schedule, StopWhen
-from tests.models import fit_ones, fit_rows, iterations, parabola, regression, slope, weight
+from tests.models import fit_ones, fit_rows, iterations, model_of, parabola, regression, slope, weight
 
 
 def test_an_explosion_is_undone_and_the_run_goes_on_at_half_the_rate(capsys):
@@ -133,6 +133,21 @@ def test_a_blow_up_is_seen_though_keras_clips_the_cross_entropy():
     model.compile(GD(1e4), "sparse_categorical_crossentropy")
     model.fit(x, y.astype("int32"), epochs=2, callbacks=[guard], verbose=0)
     assert guard.rollbacks == 1 and model.evaluate(x, y, verbose=0) < 3
+
+
+def test_a_bounded_loss_that_is_back_above_its_start_has_blown_up():
+    model = model_of([1.0], GD(), lambda y, y_pred: keras.ops.tanh(y_pred**2) + 0.2)
+    guard, rates = Rollback(retries=0), Schedule(lambda t: 0.3 if t < 8 else 1e4)
+    fit_ones(model, rates, guard, epochs=12)
+    assert "The loss reached 1.2" in guard.messages[0] and abs(weight(model)) < 0.1
+
+
+def test_noise_is_no_blow_up_where_the_highest_loss_is_near_zero():
+    losses, guard = [0.5, 0.4, 0.01, -0.6, 0.2, -0.7], Rollback()
+    batches = ((np.float32([[loss]] * 16), np.zeros((16, 1))) for loss in losses)
+    options = {"steps_per_epoch": 2, "epochs": 3, "shuffle": False, "verbose": 0}
+    slope(GD(0), start=1.0).fit(batches, callbacks=[guard], **options)
+    assert not guard.messages
 
 
 def test_a_cut_lasts_under_kerass_scheduler():

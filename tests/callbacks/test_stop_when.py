@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from keras_gd import GD, Momentum, stop
+from keras_gd import GD, AutoGD, Momentum, stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
 from tests.models import fit_losses, fit_ones, fit_rows, iterations, parabola, regression, slope, weight
 
@@ -158,6 +158,34 @@ def test_an_easy_start_of_each_epoch_is_no_rise(later, status):
     model, done = slope(GD(0), start=1.0), StopWhen()
     model.fit(batches, steps_per_epoch=16, epochs=2, callbacks=[done], shuffle=False, verbose=0)
     assert done.status == status
+
+
+def test_a_loss_that_blew_up_and_came_down_a_little_has_diverged():
+    done = StopWhen()
+    fit_losses([1] * 8 + [2, 1e4, 100, 5] + [1, 900] * 16, done)
+    assert done.status == "diverged"
+
+
+@pytest.mark.parametrize(("last", "status"), [(-0.8, "converged"), (-0.3, "stalled")])
+def test_a_loss_that_lost_most_of_its_fall_has_not_converged(last, status):
+    losses = [0, -0.5] + [-0.9] * 4 + [last] * 9
+    model, done = slope(GD(0), start=1.0), StopWhen(stop.no_improvement(0, steps=9))
+    batches = ((np.float32([[loss]]), np.zeros((1, 1))) for loss in losses)
+    model.fit(batches, steps_per_epoch=1, epochs=15, callbacks=[done], shuffle=False, verbose=0)
+    assert done.status == status
+
+
+def test_an_end_far_above_the_best_value_names_restore_best_weights():
+    done = StopWhen(stop.no_improvement(0, steps=2), monitor="val_error")
+    fit_ones(parabola(GD(0.25)), logging("val_error", [3, 1, 2, 2]), done, epochs=4)
+    assert done.status == "converged" and "restore_best_weights" in done.message
+
+
+@pytest.mark.parametrize(("budget", "status"), [(99, "converged"), (5, "stalled")])
+def test_a_rule_waits_out_auto_gds_tiny_steps_but_not_past_a_budget(budget, status):
+    done = StopWhen(stop.absolute_f(1e-2) | stop.max_iterations(budget))
+    fit_ones(parabola(AutoGD()), done, epochs=99)
+    assert done.status == status and 5 <= done.stopped_at <= budget
 
 
 def test_a_watched_metric_starts_afresh_after_a_rollback():

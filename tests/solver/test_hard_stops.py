@@ -419,6 +419,16 @@ def test_a_mixture_leaves_the_saddle_where_its_components_are_equal(seed, cluste
         assert result.success and sorted(result.x[1]) == pytest.approx([c[0] for c in clusters], abs=0.3)
 
 
+def test_a_mixture_that_starts_on_its_saddle_leaves_it():
+    data = np.float32(np.random.default_rng(0).normal([-2, 2], 0.8, (50, 2))).reshape(-1, 1)
+
+    def f(p):
+        return -tf.reduce_sum(tf.reduce_logsumexp(-p[1] - ((data - p[0]) / tf.exp(p[1])) ** 2 / 2, 1))
+
+    result = minimize(f, np.float32([[data.mean()] * 2, [np.log(data.std())] * 2]))
+    assert result.success and sorted(result.x[0]) == pytest.approx([-2, 2], abs=0.3)
+
+
 def test_a_sharp_minimum_beside_a_bound_is_no_edge():
     def f(p):
         variance = p[0] + 1e-8
