@@ -37,15 +37,10 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
     # A level direction has a huge unit, and rounding alone keeps a descent some way off.
     size = np.minimum(units, xp.largest(whole))
-    slope = xp.largest(scout.space.free_gradient(xp, point) * point.x)
-    is_smooth = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
-    is_open = is_smooth & _is_away(scout, point, best, size)
+    is_open = _is_smooth(scout, point, origin) & _is_away(scout, point, best, size)
     look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
-    # A run that starts on a saddle falls too little to give f a scale.
-    origin = origin._replace(
-        f=xp.where(origin.f - point.f < NUDGE * abs(point.f), point.f + abs(point.f), origin.f)
-    )
-    is_open = (slope <= 0.01 * scale_of_f(xp, point, origin)) & (look.finding == Finding.NOTHING)
+    is_exact = abs(point.f) <= scout.space.eps * (origin.f - point.f)
+    is_open = xp.no(is_exact) & (look.finding == Finding.NOTHING)
     return xp.when(is_open, functools.partial(_with_twins_apart, scout), look, point, origin, size)
 
 
@@ -53,16 +48,22 @@ def _with_twins_apart(scout: Scout, look: Look, point: Point, origin: Origin, si
     def part(look: Look, point: Point, origin: Origin, size: Array, parting: Array) -> Look:
         # f is level where twins move against each other, so their units show only if they move as one.
         look, units = units_of_curvature(scout, look, point, origin, [parting != 0] * BALANCINGS)
-        size, is_open = (
-            np.where(parting != 0, np.minimum(units, xp.largest(point.x) + 1), size),
-            look.finding == Finding.NOTHING,
-        )
+        size = np.where(parting != 0, np.minimum(units, xp.largest(point.x) + 1), size)
+        is_open = np.True_
         for distance in PARTINGS:
             look, is_open = _from_further(scout, look, point, origin, size, distance * parting, is_open)
         return look
 
     xp, parting = scout.xp, _parting(scout, point, origin)
-    return xp.when(xp.largest(parting) > 0, part, look, point, origin, size, parting)
+    began_here = origin.f - point.f < NUDGE * abs(point.f)  # Its fall then gives f no scale.
+    origin = origin._replace(f=xp.where(began_here, point.f + abs(point.f), origin.f))
+    is_open = _is_smooth(scout, point, origin) & (xp.largest(parting) > 0)
+    return xp.when(is_open, part, look, point, origin, size, parting)
+
+
+def _is_smooth(scout: Scout, point: Point, origin: Origin) -> Array:
+    xp = scout.xp
+    return xp.largest(scout.space.free_gradient(xp, point) * point.x) <= 0.01 * scale_of_f(xp, point, origin)
 
 
 def _is_away(scout: Scout, point: Point, other: Point, size: Array) -> Array:
@@ -86,8 +87,9 @@ def _from_further(
 
 def _parting(scout: Scout, point: Point, origin: Origin) -> Array:
     """Numbers that start equal and play the same part move as one, as in a mixture. This way parts them."""
-    order = np.lexsort([point.x, origin.size])
-    x, start = (np.take_along_axis(numbers, order, -1) for numbers in (point.x, origin.size))
+    free = np.where(scout.space.free_gradient(scout.xp, point) == point.g, point.x, np.nan)
+    order = np.lexsort([free, origin.size])
+    x, start = (np.take_along_axis(numbers, order, -1) for numbers in (free, origin.size))
     is_tied = abs(np.diff(x, prepend=np.nan)) < 10 * scout.space.eps * abs(x)  # With the one before it.
     is_tied &= start == np.roll(start, 1, -1)
     signs = (is_tied | np.roll(is_tied, -1, -1)) * (-1) ** np.arange(scout.size)
@@ -115,7 +117,8 @@ def units_of_curvature(
     scout: Scout, look: Look, point: Point, origin: Origin, ways: Array = None
 ) -> tuple[Look, Array]:
     """Those in which f curves alike in all coordinates, by Ruiz's iteration on products with the Hessian.
-    Size is no guide to a coordinate that has hardly left 0, such as the intercept of a fit to dates."""
+    Size is no guide to a coordinate that has hardly left 0, such as the intercept of a fit to dates.
+    The products are along `ways`, or else along random ones."""
     target, units = 0.01 * scale_of_f(scout.xp, point, origin), NUDGE * reach(scout.xp, point.x, origin)
     for way in ways or np.random.default_rng(0).choice([-1, 1], (BALANCINGS, scout.size)) * scout.pattern:
         look, probe = scout.probe(look, point.x + units * way)
