@@ -17,7 +17,7 @@ MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
 LEAST_SAMPLES = 16  # Smaller batches are judged together.
 STEADY_WINDOWS = 10  # The loss has settled if a window's mean is above none of so many before it.
-DRAWS = 5
+DRAWS = 5  # Of the random layers, to tell if one was unlucky.
 LEAP = 2  # Weights that grow so many times in an epoch are tried on the first batch.
 
 
@@ -129,14 +129,18 @@ class Judge:
 
 
 def _highest_loss(session: Session) -> float:
-    """Keras clips probabilities, so its cross-entropy ends near 16 however far the weights have blown up.
-    On TensorFlow it finds the logits."""
+    """A mean of clipped cross-entropies ends near 16, however far the weights have blown up."""
     loss, batch = session.model.loss, session.sample[0]
+    is_unweighted = isinstance(batch, tuple | list) and len(batch) == 2
+    is_mean = is_unweighted and getattr(loss, "reduction", None) != "sum"
+    return -math.log(keras.config.epsilon()) if is_mean and _clips_probabilities(loss) else math.inf
+
+
+def _clips_probabilities(loss: Any) -> bool:
+    """Keras's own cross-entropies do, except on TensorFlow, where they find the logits."""
+    if keras.backend.backend() == "tensorflow" or getattr(loss, "from_logits", False):
+        return False
+    if isinstance(loss, str):
+        return "crossentropy" in loss.lower()
     kind = loss if inspect.isfunction(loss) else type(loss)
-    name = loss if isinstance(loss, str) else kind.__name__ * kind.__module__.startswith("keras.")
-    takes_logits = getattr(loss, "from_logits", False) or keras.backend.backend() == "tensorflow"
-    is_clipped = "crossentropy" in name.lower() and not takes_logits
-    is_mean = (
-        getattr(loss, "reduction", None) != "sum" and isinstance(batch, tuple | list) and len(batch) == 2
-    )
-    return -math.log(keras.config.epsilon()) if is_clipped and is_mean else math.inf
+    return kind.__module__.startswith("keras.") and "crossentropy" in kind.__name__.lower()

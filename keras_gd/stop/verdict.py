@@ -104,9 +104,8 @@ class LossTrend:
         """Whether the loss has lost half of a large fall, as a bounded one does where another blows up."""
         start, best, recent = self.head[0], self.best_level, self.recent()
         noise = NOISE_MARGIN * recent.std() / math.sqrt(len(recent))
-        return (
-            start - best > max(abs(start), abs(best)) / 2 and self.level - best > (start - best) / 2 + noise
-        )
+        fall = start - best
+        return fall > max(abs(start), abs(best)) / 2 and self.level - best > fall / 2 + noise
 
     def rose(self) -> bool:
         """Whether the loss is far above its start."""
@@ -114,7 +113,7 @@ class LossTrend:
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
             start = max(self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))])
-            if self._dips + self._has_dipped() > self._epochs / 2:
+            if self._dips + self._has_dipped() > self._epochs / 2:  # The first batches are the easy ones.
                 start = max(start, self._first_level)
             level = min(self.level, level)
         return level - start > FAR_RISE * abs(start)

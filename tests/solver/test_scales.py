@@ -54,7 +54,7 @@ def test_differences_beside_a_large_constant(start, method, offset):
 
 
 @pytest.mark.parametrize("gradient", ["forward", "central"])
-@pytest.mark.parametrize(("units", "start"), [((1e-24, 1), 0), ((1e-34, 1e-19), 1)])
+@pytest.mark.parametrize(("units", "start"), [((1e-24, 1), 0), ((1e-34, 1e-19), 1), ((1e14, 1), 1)])
 def test_differences_fit_a_line_in_si_units(units, start, gradient):
     t = np.linspace(1, 5, 12)
     y = 2 * t + 0.5 + np.random.default_rng(0).normal(0, 0.05, 12)

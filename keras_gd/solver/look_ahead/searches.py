@@ -165,4 +165,17 @@ def over_a_step(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     for group, side in itertools.product(np.unique(groups[is_level]), (1, -1)):
         step = xp.where(groups == group, side * way, 0.0)
         look = scout.walked(look, point, origin, step, LEVEL_STEPS, Finding.LOWER_OFF_THE_GRADIENT)
+        if scout.has_only_values:
+            look = _down_a_faint_ramp(scout, look, point, origin, LEVEL_STEPS[-1] * step)
+    return look
+
+
+def _down_a_faint_ramp(scout: Scout, look: Look, point: Point, origin: Origin, step: Array) -> Look:
+    """Differences give 0 for a number that is far too small. The walk lasts only while its gain keeps pace:
+    a number that f ignores could hang it from afar, as in a differential equation."""
+    least = 4 * scout.space.eps * abs(point.f)
+    while look.finding == Finding.NOTHING and point.f - scout.value(point.x + step) > least:
+        look, probe = scout.probe(look, point.x + step)
+        look = scout.weighed(look, point, origin, probe, Finding.LOWER)
+        step, least = 10 * step, 5 * max(point.f - probe.f, least)
     return look
