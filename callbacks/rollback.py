@@ -19,8 +19,9 @@ LONGEST_WINDOW = 200  # Steps between copies, in a long epoch.
 class Rollback(Listener):
     """After a blow-up, returns to the last good weights and optimizer state, and goes on at a lower rate.
 
-    A blow-up is a loss that is not finite, or ten times the highest batch loss of the best epoch so far.
-    A batch whose loss is high at the last good weights too is blamed on the data.
+    A blow-up is a loss that is not finite, ten times the highest batch loss of the best epoch so far, or
+    back above its start after a large fall. A batch whose loss is high at the last good weights too is
+    blamed on the data.
 
     Args:
         factor: What each rollback multiplies the rate by.
