@@ -12,6 +12,7 @@ from keras_gd.backends.snapshot import Snapshot, size_of
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.stop.verdict import is_large_fall
 
 MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
@@ -121,7 +122,7 @@ class Judge:
         fall, noise = self.first - level, self.level - self._best_mean  # A loss may pass through 0.
         rise = max((MANY_TIMES - 1) * max(abs(level), noise), LOST_GAIN * fall)
         # A bounded loss, such as a cosine or Dice, cannot rise so far.
-        if self._can_retry and fall > max(abs(self.first) / 2, abs(level) / 2, 3 * noise):
+        if self._can_retry and is_large_fall(self.first, level) and fall > 3 * noise:
             rise = min(rise, fall)
         if self.first < 0.7 * self._highest:
             rise = min(rise, (self._highest - level) / 3)

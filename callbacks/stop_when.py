@@ -13,7 +13,7 @@ from keras_gd.optimizers.auto_gd import SLOW_START, AutoGD
 from keras_gd.status import Status
 from keras_gd.stop import verdict
 from keras_gd.stop.checker import join
-from keras_gd.stop.rules import Reading, Rule, checked, is_budget
+from keras_gd.stop.rules import MaxIterations, Reading, Rule, checked, is_budget
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 
@@ -146,7 +146,7 @@ class StopWhen(RuleCallback):
     def _is_too_early(self, reasons: list[Reading]) -> bool:
         """`AutoGD`'s first steps are so tiny that most rules hold."""
         session = self.session
-        if session.count.updates > SLOW_START or any(is_budget([reason]) for reason in reasons):
+        if session.count.updates > SLOW_START or any(isinstance(one.rule, MaxIterations) for one in reasons):
             return False
         is_auto = any(isinstance(one, AutoGD) for one in internals.movers(session.count.optimizer))
         return is_auto and not (session.trend.count and session.trend.fell())

@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 
+from keras_gd import GD
+
 
 class Weights(keras.layers.Layer):
     """Outputs x * w."""
@@ -52,6 +54,13 @@ def fit_losses(losses, *callbacks, compile_options=None, **options):
     """A run whose batch losses are these."""
     model = slope(keras.optimizers.SGD(0.0), start=1.0, **(compile_options or {}))
     return fit_rows(model, losses, *callbacks, **options)
+
+
+def fit_epochs_of_losses(losses, *callbacks, steps, batch_size=1):
+    """These batch losses, cut into epochs of so many steps."""
+    batches = ((np.float32([[loss]] * batch_size), np.zeros((batch_size, 1))) for loss in losses)
+    options = {"steps_per_epoch": steps, "epochs": len(losses) // steps, "shuffle": False, "verbose": 0}
+    slope(GD(0), start=1.0).fit(batches, callbacks=list(callbacks), **options)
 
 
 def weight(model):

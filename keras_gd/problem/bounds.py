@@ -71,17 +71,18 @@ def _by_leaf(bounds: Any, layout: Layout) -> list[Box]:
         return as_pairs()
     if isinstance(structure, dict) or len(structure) != 2:
         return as_sides()
-    readings = [reading() for reading in (as_pairs, as_sides) if _is_sensible(reading)]
+    readings = list(filter(None, map(_if_sensible, (as_pairs, as_sides))))
     if len(readings) == 2 and not all(map(np.array_equal, *readings)):
         raise Unclear(two_readings(bounds))
     return readings[0] if readings else as_pairs()
 
 
-def _is_sensible(reading: Callable[[], list[Box]]) -> bool:
+def _if_sensible(reading: Callable[[], list[Box]]) -> list[Box] | None:
     try:
-        return all(np.all(lower <= upper) and np.any(lower < upper) for lower, upper in reading())
+        boxes = reading()
     except TypeError, ValueError:
-        return False
+        return None
+    return boxes if all(np.all(lower <= upper) and np.any(lower < upper) for lower, upper in boxes) else None
 
 
 def _from_flat(box: Box, layout: Layout) -> list[Box]:
@@ -96,12 +97,13 @@ def _from_flat(box: Box, layout: Layout) -> list[Box]:
 
 def _along(structure: Any, bounds: Any) -> Iterator[Any]:
     """What `bounds` gives each leaf. None, or a key that is left out, means no bound."""
-    is_single = not isinstance(bounds, Mapping) and shape_of(bounds) in ((), (2,))
-    if bounds is None or (is_single and isinstance(structure, dict)) or not keras.tree.is_nested(structure):
+    lacks_keys = isinstance(structure, dict) and not isinstance(bounds, Mapping)
+    is_for_all = bounds is None or (lacks_keys and shape_of(bounds) in ((), (2,)))
+    if is_for_all or not keras.tree.is_nested(structure):
         yield from [bounds] * len(keras.tree.flatten(structure))
+    elif lacks_keys:
+        raise KeyError
     elif isinstance(structure, dict):
-        if not isinstance(bounds, Mapping):
-            raise KeyError
         if set(bounds) - set(structure):
             raise Unclear(arguments.complaint("bounds", f"a dict with keys of x, {list(structure)}", bounds))
         for key in sorted(structure):

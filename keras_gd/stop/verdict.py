@@ -38,15 +38,16 @@ class LossTrend:
 
     def begin_epoch(self) -> None:
         if self.count:
-            self._dips, self._epochs = self._dips + self._has_dipped(), self._epochs + 1
-            self._last_level = self.level
-            self.best_level = min(self.best_level, self._last_level)
-            self._first_level = self._first_level if self._epoch_began_at else self._last_level
+            level = self.level
+            self._dips += self._has_dipped(level)
+            self._first_level = self._first_level if self._epochs else level
+            self._last_level, self.best_level = level, min(self.best_level, level)
+            self._epochs += 1
         self._epoch_began_at = self.count
 
-    def _has_dipped(self) -> bool:
-        """Whether this epoch began far below both the last one's end and its own, as on data in order."""
-        return max(self._opening) < min(self._last_level, self.level) / 2
+    def _has_dipped(self, level: float) -> bool:
+        """Whether this epoch began far below the last one's end and its own `level`, as on data in order."""
+        return max(self._opening) < min(self._last_level, level) / 2
 
     def add(self, loss: float, samples: float = 1) -> None:
         if self.count < self._epoch_began_at + OPENING:
@@ -104,8 +105,7 @@ class LossTrend:
         """Whether the loss has lost half of a large fall, as a bounded one does where another blows up."""
         start, best, recent = self.head[0], self.best_level, self.recent()
         noise = NOISE_MARGIN * recent.std() / math.sqrt(len(recent))
-        fall = start - best
-        return fall > max(abs(start), abs(best)) / 2 and self.level - best > fall / 2 + noise
+        return is_large_fall(start, best) and self.level - best > (start - best) / 2 + noise
 
     def rose(self) -> bool:
         """Whether the loss is far above its start."""
@@ -113,10 +113,16 @@ class LossTrend:
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
             start = max(self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))])
-            if self._dips + self._has_dipped() > self._epochs / 2:  # The first batches are the easy ones.
+            mean = self.level
+            if self._dips + self._has_dipped(mean) > self._epochs / 2:  # The first batches are the easy ones.
                 start = max(start, self._first_level)
-            level = min(self.level, level)
+            level = min(mean, level)
         return level - start > FAR_RISE * abs(start)
+
+
+def is_large_fall(start: float, end: float) -> bool:
+    """For a positive loss, whether it has halved."""
+    return start - end > max(abs(start), abs(end)) / 2
 
 
 def not_finite(name: str, value: float, is_validation: bool = False) -> tuple[Status, str]:

@@ -5,7 +5,17 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AdaptiveGD, Momentum, stop
 from keras_gd.callbacks import Rollback, Schedule, StopWhen
-from tests.models import fit_ones, fit_rows, iterations, model_of, parabola, regression, slope, weight
+from tests.models import (
+    fit_epochs_of_losses,
+    fit_ones,
+    fit_rows,
+    iterations,
+    model_of,
+    parabola,
+    regression,
+    slope,
+    weight,
+)
 
 
 def test_an_explosion_is_undone_and_the_run_goes_on_at_half_the_rate(capsys):
@@ -143,10 +153,8 @@ def test_a_bounded_loss_that_is_back_above_its_start_has_blown_up():
 
 
 def test_noise_is_no_blow_up_where_the_highest_loss_is_near_zero():
-    losses, guard = [0.5, 0.4, 0.01, -0.6, 0.2, -0.7], Rollback()
-    batches = ((np.float32([[loss]] * 16), np.zeros((16, 1))) for loss in losses)
-    options = {"steps_per_epoch": 2, "epochs": 3, "shuffle": False, "verbose": 0}
-    slope(GD(0), start=1.0).fit(batches, callbacks=[guard], **options)
+    guard = Rollback()
+    fit_epochs_of_losses([0.5, 0.4, 0.01, -0.6, 0.2, -0.7], guard, steps=2, batch_size=16)
     assert not guard.messages
 
 

@@ -7,7 +7,17 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AutoGD, Momentum, stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
-from tests.models import fit_losses, fit_ones, fit_rows, iterations, parabola, regression, slope, weight
+from tests.models import (
+    fit_epochs_of_losses,
+    fit_losses,
+    fit_ones,
+    fit_rows,
+    iterations,
+    parabola,
+    regression,
+    slope,
+    weight,
+)
 
 
 def logging(name, values):
@@ -154,9 +164,8 @@ def test_another_callbacks_evaluation_stays_out_of_a_watched_metric():
 
 @pytest.mark.parametrize(("later", "status"), [([1] * 8 + [20] * 8, "exhausted"), ([20] * 16, "diverged")])
 def test_an_easy_start_of_each_epoch_is_no_rise(later, status):
-    batches = ((np.float32([[loss]]), np.zeros((1, 1))) for loss in [1] * 8 + [20] * 8 + later)
-    model, done = slope(GD(0), start=1.0), StopWhen()
-    model.fit(batches, steps_per_epoch=16, epochs=2, callbacks=[done], shuffle=False, verbose=0)
+    done = StopWhen()
+    fit_epochs_of_losses([1] * 8 + [20] * 8 + later, done, steps=16)
     assert done.status == status
 
 
@@ -168,10 +177,8 @@ def test_a_loss_that_blew_up_and_came_down_a_little_has_diverged():
 
 @pytest.mark.parametrize(("last", "status"), [(-0.8, "converged"), (-0.3, "stalled")])
 def test_a_loss_that_lost_most_of_its_fall_has_not_converged(last, status):
-    losses = [0, -0.5] + [-0.9] * 4 + [last] * 9
-    model, done = slope(GD(0), start=1.0), StopWhen(stop.no_improvement(0, steps=9))
-    batches = ((np.float32([[loss]]), np.zeros((1, 1))) for loss in losses)
-    model.fit(batches, steps_per_epoch=1, epochs=15, callbacks=[done], shuffle=False, verbose=0)
+    done = StopWhen(stop.no_improvement(0, steps=9))
+    fit_epochs_of_losses([0, -0.5] + [-0.9] * 4 + [last] * 9, done, steps=1)
     assert done.status == status
 
 
