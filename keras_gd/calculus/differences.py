@@ -1,7 +1,5 @@
 """Whole matrices by differences, with steps chosen for one point more carefully than a run can afford."""
 
-import functools
-
 import numpy as np
 
 from keras_gd.problem import Problem
@@ -61,19 +59,4 @@ def columns(
     matrix = np.empty((*shape, len(x)), x.dtype)
     for j, step in enumerate(steps):
         matrix[..., j] = slope(field, x, j, step, nearest, center, central=center is None)
-    return matrix
-
-
-def hessian(problem: Problem, x: np.ndarray) -> np.ndarray:
-    """Central differences of the user's gradient, or of differences of f."""
-    f, nearest = values(problem), problem.function.nearest
-    own_sizes = sizes(f, x, f(x), problem.eps, nearest)
-    if problem.method == "function":
-        field, steps = gradients(problem), problem.eps ** (1 / 3) * own_sizes
-    else:  # A gradient's usual short steps would leave too much rounding.
-        steps = problem.eps ** (1 / 4) * own_sizes
-        field = functools.partial(columns, f, steps=steps, nearest=nearest, shape=())
-    matrix = columns(field, x, steps, nearest, x.shape)
-    matrix += matrix.T
-    matrix /= 2
     return matrix

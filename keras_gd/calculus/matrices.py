@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.calculus import differences, leaks, rows, tapes
+from keras_gd.calculus import differences, leaks, rows, second_differences, tapes
 from keras_gd.calculus.setting import (
     Method,
     flat_numbers,
@@ -50,7 +50,7 @@ def first_slopes(problem: Problem) -> np.ndarray:
 
 def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
     if problem.method != "autodiff":
-        return differences.hessian(problem, x)
+        return second_differences.hessian(problem, x)
     with second_derivatives():
         matrix = rows.matrix(problem.function, tapes.hessian_rows, x, (len(x), len(x)))
     if not matrix.any():
