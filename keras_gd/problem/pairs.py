@@ -32,9 +32,8 @@ def pair(bound: Any, shape: tuple[int, ...]) -> Box:
 
 def _has_sides(bound: Any, size: int) -> bool:
     """Whether it is (lowers, uppers), as `curve_fit` takes it, even if it has the shape of pairs."""
-    has_arrays = isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(x, "shape") for x in bound)
-    if has_arrays or size != 2 or shape_of(bound) != (2, 2):
-        return has_arrays
+    if _are_arrays(bound) or size != 2 or shape_of(bound) != (2, 2):
+        return _are_arrays(bound)
     if is_list_of_tuples(bound):
         return False
     table = np.array(bound, object)
@@ -47,6 +46,10 @@ def _has_sides(bound: Any, size: int) -> bool:
     if suits_sides and suits_pairs and not np.array_equal(as_sides, as_pairs):
         raise Unclear(two_readings(bound))
     return bool(suits_sides)
+
+
+def _are_arrays(bound: Any) -> bool:
+    return isinstance(bound, tuple) and len(bound) == 2 and all(hasattr(side, "shape") for side in bound)
 
 
 def is_list_of_tuples(bound: Any) -> bool:
@@ -74,7 +77,11 @@ def _are_corners(bound: Any) -> bool:
         return False
     if is_list_of_tuples(bound):
         return all(lower is not None and lower == upper for lower, upper in bound)
-    return bool(np.all(np.less(*of_sides(bound[0], bound[1], (2,)))))
+    if not np.all(np.less(*of_sides(bound[0], bound[1], (2,)))):
+        return False
+    if _are_arrays(bound) or is_tuple_of_lists(bound) or _has_sides(bound, 2):
+        return True
+    raise Unclear(two_readings(bound))
 
 
 def shape_of(bound: Any) -> tuple[int, ...] | None:

@@ -42,6 +42,10 @@ _COARSE = (
     "x has too few digits: f has float32 parts, so x and the data were rounded to float32. Write f in "
     "float64, as with `np.log(2)` for `tf.math.log(2.0)`, or subtract a large offset from the data."
 )
+_RUN_OFF = (
+    "numbers of x have run off towards infinity, where f only nears a limit. Give `bounds`, or a start of "
+    "the right size; or the data may suit a simpler model."
+)
 _FIXED_OBJECTIONS = {
     Finding.COARSE: _COARSE,
     Finding.EDGE: _EDGE,
@@ -49,6 +53,7 @@ _FIXED_OBJECTIONS = {
     Finding.NOISE: _NOISE,
     Finding.JUMP: _JUMP,
     Finding.POLE: _POLE,
+    Finding.RUN_OFF: _RUN_OFF,
 }
 _WRONG_FUNCTION = (
     "`gradient` does not match the values of f. Unless it is meant to be noisy, test it with "
@@ -70,6 +75,8 @@ def result(problem: Problem, loop: Loop, outcome: Outcome, ran: str, trace: Trac
     if problem.box is not None:
         held = np.count_nonzero((x <= problem.box.lower) | (x >= problem.box.upper))
         checks.append(f"bounds: {held} of the {np.size(x)} numbers of x are on a bound")
+    if problem.function.is_narrowed:
+        checks.append("dtype: x was rounded to float32, since f has float32 parts")
     x, g = (problem.layout.structured(np.atleast_1d(vector)) for vector in (x, g))
     nit, nfev = int(run.record.iteration), int(outcome.course.evaluations)
     return Result(x, float(f), g, nit, nfev, status, message, tuple(checks), ran, trace)

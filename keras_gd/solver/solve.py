@@ -142,7 +142,7 @@ def _gains_a_little(loop: Loop, outcome: Outcome) -> Array:
     """Too little to object, but enough to go on: the look ahead may have had better differences."""
     (course, point, look), xp = outcome, loop.xp
     is_lower = point.f - look.seen.f > 0.01 * clear_gain(xp, loop.space, point, course.origin)
-    is_elsewhere = relative_move(xp, point, look.seen, course.origin) > CLEAR_MOVE
+    is_elsewhere = relative_move(xp, point, look.seen, course.origin) > 0.01 * CLEAR_MOVE
     return (look.finding == Finding.NOTHING) & is_lower & is_elsewhere
 
 

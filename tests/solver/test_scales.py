@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 import tensorflow as tf
 
 from keras_gd import GD, calculus, minimize, stop
@@ -83,3 +84,43 @@ def test_a_float32_constant_must_not_round_a_date_away(offset, status):
 
     result = minimize(f, [times[0], 30])
     assert result.status == status and ("too few digits" in result.message) == bool(offset)
+
+
+@pytest.mark.parametrize(("constant", "status"), [(tf.math.log, "stalled"), (np.log, "converged")])
+def test_a_float32_constant_that_costs_standard_errors_is_named(constant, status):
+    latitudes = np.random.default_rng(0).normal(48.85837, 5e-5, 10_000)
+
+    def f(p):
+        return tf.reduce_sum(
+            constant(2 * np.pi) / 2 + tf.math.log(p[1]) + ((latitudes - p[0]) / p[1]) ** 2 / 2
+        )
+
+    result = minimize(f, [49, 1], bounds=(0, None))
+    assert result.status == status and ("float32" in str(result.checks)) == (status == "stalled")
+    assert (abs(float(result.x[0]) - latitudes.mean()) < 1e-8) == result.success
+
+
+@pytest.mark.parametrize(("start", "status"), [([1, 1], "stalled"), ([100, 0.01], "converged")])
+def test_a_fit_that_runs_off_to_a_limit_is_no_success(start, status):
+    doses = np.geomspace(1e-3, 0.1, 20)
+    rates = 120 * doses / (0.02 + doses) + np.random.default_rng(0).normal(0, 2, 20)
+    result = minimize(lambda p: tf.reduce_sum((p[0] * doses / (p[1] + doses) - rates) ** 2), start)
+    assert result.status == status and ("run off" in result.message) == (abs(result.x[0]) > 1e6)
+
+
+@pytest.mark.parametrize("f", [lambda x: (x / 1e9 - 1) ** 2, lambda x: tf.maximum(1e9 - x, 0) ** 2])
+def test_a_minimum_far_from_the_start_has_not_run_off(f):
+    result = minimize(f, 1)
+    assert result.success and result.x > 0.999e9
+
+
+def test_differences_go_on_once_their_steps_suit_the_end():
+    t = np.linspace(0, 3600, 60)
+    y = 60 * np.exp(-t / 1000) + 20 + np.random.default_rng(0).normal(0, 0.5, 60)
+
+    def residuals(p):
+        return p[0] * np.exp(-p[1] * t) + p[2] - y
+
+    result = minimize(lambda p: np.sum(residuals(p) ** 2), [1, 1, 1], gradient="central")
+    expected = scipy.optimize.least_squares(residuals, [60, 1e-3, 20], method="lm", ftol=1e-14).x
+    np.testing.assert_allclose(result.x, expected, rtol=1e-6)

@@ -111,7 +111,7 @@ def test_a_table_of_starts():
         ([[0, 2], [0, 10]], [2, 3]),
         ([(0, 1), None, (4, 5)], [1, 3, 4]),
         (([0, 0], [1, 2]), [1, 2]),
-        ([[-1, 0], [1, 5]], [1, 3]),
+        ([[0, -1], [1, 5]], [1, 3]),
         ([(0, 0), (2, 2)], [2, 2]),
         ((np.array([0, 1]), np.array([4, 2])), [3, 2]),
     ],
@@ -119,3 +119,9 @@ def test_a_table_of_starts():
 def test_bounds_for_the_columns_of_a_matrix(bounds, row):
     result = minimize(lambda x: tf.reduce_sum((x - 3) ** 2), np.ones((3, len(row))), bounds=bounds)
     assert_allclose(result.x, [row] * 3)
+
+
+@pytest.mark.parametrize("bounds", [((0, 1), (2, 5)), [[0, 1], [2, 5]], np.array([[0, 1], [2, 5]])])
+def test_bounds_that_suit_both_the_columns_and_the_corners_are_refused(bounds):
+    with pytest.raises(ValueError, match="two ways"):
+        minimize(lambda x: tf.reduce_sum(x**2), np.ones((3, 2)), bounds=bounds)

@@ -9,6 +9,8 @@ from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import sizes
 from keras_gd.support.arrays import Array
 
+RUN_OFF = 1e6  # Times a number's size at the start, or 1.
+
 
 def noise(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """If f differs from itself by a clear gain, no comparison can confirm a minimum."""
@@ -144,8 +146,28 @@ def pole_at_zero(scout: Scout, look: Look, point: Point, origin: Origin) -> Look
 
 def coarse_x(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """x was given in float64, but f's constants made it float32, which may be too coarse, as for a date."""
-    eps, least = scout.space.eps, 0.01 * (abs(point.f) + abs(origin.f - point.f) + 1)
+    eps = scout.space.eps
+    least = (
+        CLEAR_GAIN * abs(point.f) + 100 * eps * abs(origin.f - point.f) + 0.01
+    )  # An exact fit has no scale.
     for side in 1, -1:
         look, probe = scout.probe(look, point.x * (1 + side * eps * np.sign(scout.pattern)))
         look = scout.found(look, probe.f - point.f > least, Finding.COARSE)
     return look
+
+
+def run_off(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """Numbers that approach a limit of f at infinity stop only where rounding hides their gain."""
+    xp, least = scout.xp, clear_gain(scout.xp, scout.space, point, origin)
+    is_far = (abs(point.x) > RUN_OFF * np.maximum(origin.size, 1)) & (scout.room(point.x, point.x) == np.inf)
+
+    def test(look: Look, point: Point, is_far: Array, least: Array) -> Look:
+        rises = []
+        for factor in 10, 0.1, 1 / xp.largest(is_far * point.x):
+            look, probe = scout.probe(look, xp.where(is_far, factor * point.x, point.x))
+            rises.append(probe.f - point.f)
+        further, nearer, back = rises  # Where only their ratios matter, f is as low back at a size of 1.
+        is_limit = (further <= least) & (nearer <= least) & xp.no(back <= least)
+        return scout.found(look, is_limit, Finding.RUN_OFF)
+
+    return xp.when(xp.largest(is_far), test, look, point, is_far, least)

@@ -33,6 +33,7 @@ class Finding(enum.IntEnum):
     POLE = enum.auto()
     COARSE = enum.auto()  # x has too few digits.
     BRINK = enum.auto()  # f goes on to −∞ without rising.
+    RUN_OFF = enum.auto()  # f nears a limit as x grows.
     FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
