@@ -116,6 +116,7 @@ class RuleOptimizer(PatientOptimizer):
         average, total = (None if kept is None else backend.cell(kept) for kept in self.kept_by_keras(index))
         marks_rows = self.lazy and total is not None and shape
         return Target(
+            variable,
             shape,
             dtype,
             decays=self.decays(variable),

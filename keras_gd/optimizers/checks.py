@@ -106,9 +106,9 @@ def variables(given: Iterable[Variable]) -> list[Variable]:
     checked = list(given)
     for variable in checked:
         if not hasattr(variable, "assign"):
-            raise TypeError(
-                f"An optimizer updates variables. Received a {type(variable).__name__}: {variable!r}"
-            )
+            kind = type(variable).__name__
+            hint = " Wrap a PyTorch module in `keras.layers.TorchModuleWrapper`." * (kind == "Parameter")
+            raise TypeError(f"An optimizer updates variables.{hint} Received a {kind}: {variable!r}")
         dtype = keras.backend.standardize_dtype(variable.dtype)
         if not dtype.startswith(("float", "bfloat", "complex")):
             raise ValueError(

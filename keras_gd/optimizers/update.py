@@ -111,7 +111,7 @@ class Update:
 
     def _release(self, present: set[Target], rate: Array, t: Array) -> None:
         steps = []
-        for target in self.targets:
+        for target in self._unfrozen(present):
             total, mask = backend.read(target.total), None
             if target.used is not None:
                 mask = backend.read(target.used) > 0
@@ -122,6 +122,9 @@ class Update:
         for cell in (cell for target in self.targets for cell in (target.total, target.used)):
             if cell is not None:
                 backend.write(cell, xp.zeros_like(backend.read(cell)))
+
+    def _unfrozen(self, present: set[Target]) -> list[Target]:
+        return [target for target in self.targets if target in present or target.variable.trainable]
 
     def _update(self, steps: list[Step], rate: Array, t: Array) -> None:
         steps = self._clipped(steps)
@@ -138,7 +141,7 @@ class Update:
                 self.rule.advance(xp, shared, totals, scalars[backend.widest].coefficients),
             )
         if self.options.use_ema:
-            self._average(t)
+            self._average(t, {step.target for step in steps})
 
     def _scalars(self, dtype: str, *numbers: Array) -> Scalars:
         rate, t, *shared = (xp.cast(x, real_dtype(dtype)) for x in numbers)
@@ -193,14 +196,14 @@ class Update:
             sums += one.step_alike(rule, targets, gradients, scalars_of(targets[0]))
         return sums + list(filter(None, [move() for move in moves]))
 
-    def _average(self, t: Array) -> None:
+    def _average(self, t: Array, present: set[Target]) -> None:
         share = xp.where(t == 1, 1.0, backend.tensor(1 - self.options.ema_momentum, backend.widest))
         for target in self.targets:
             backend.call(
                 _blend, target.working_dtype, target.average, target.weight, share, large=target.large
             )
         if frequency := self.options.ema_overwrite_frequency:
-            overwrite_with_averages(self.targets, t % frequency == 0)
+            overwrite_with_averages(self._unfrozen(present), t % frequency == 0)
 
 
 def overwrite_with_averages(targets: Sequence[Target], condition: Array) -> None:

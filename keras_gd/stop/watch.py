@@ -41,7 +41,10 @@ class Watch:
         if checked("rule", rule).needs - {"f"} and not self._variables:
             raise ValueError(arguments.complaint("variables", f"given for the rule {rule}", variables))
         if not all(hasattr(variable, "assign") for variable in self._variables):
-            raise TypeError(arguments.complaint("variables", "Keras's or TensorFlow's variables", variables))
+            requirement = (
+                "Keras's or TensorFlow's variables (for PyTorch's, use `keras.layers.TorchModuleWrapper`)"
+            )
+            raise TypeError(arguments.complaint("variables", requirement, variables))
         self._checker = Checker(rule, self._variables)
         self._trend = verdict.LossTrend()
         self.iterations = 0

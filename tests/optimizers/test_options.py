@@ -237,3 +237,15 @@ def test_a_schedule_under_vmap():
     gd.build([w])
     (moved,), _ = jax.vmap(lambda t: gd.stateless_apply([t], [1.0], [w.value]))(np.arange(3, dtype="int32"))
     assert moved.tolist() == [-1, -0.75, -0.5]
+
+
+@pytest.mark.parametrize(
+    "options", [{"gradient_accumulation_steps": 2}, {"use_ema": True, "ema_overwrite_frequency": 2}]
+)
+def test_a_variable_that_is_frozen_between_two_updates_stays(options):
+    frozen, other, optimizer = keras.Variable(1.0), keras.Variable(1.0), GD(0.25, **options)
+    optimizer.apply([1.0, 1.0], [frozen, other])
+    frozen.assign(7.0)
+    frozen.trainable = False
+    optimizer.apply([1.0], [other])
+    assert frozen.numpy() == 7 and other.numpy() < 1
