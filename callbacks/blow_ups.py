@@ -12,7 +12,9 @@ from keras_gd.backends.snapshot import Snapshot, size_of
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.callbacks.probe.step import optimizers_of
 from keras_gd.stop.verdict import is_large_fall
+from keras_gd.support import keras_internals as internals
 
 MANY_TIMES = 10
 LOST_GAIN = 0.1  # A blow-up also loses this share of the fall so far. Near 0, losses jump by themselves.
@@ -112,6 +114,9 @@ class Judge:
         size = size_of(self._session.weights(trainable=True))
         if math.isfinite(self._size) and not math.isfinite(size):
             return "The weights were not finite"
+        sums = [total for one in optimizers_of(self._session.model) for total in internals.accumulators(one)]
+        if not math.isfinite(size_of(self._session.statistics() + sums)):
+            return "The accumulated gradients or the statistics of `BatchNormalization` were not finite"
         loss = sample.first_loss(self._session) if size > LEAP * self._size else None
         if loss is not None and (math.isnan(loss) or loss > self._ceiling(max(self.first, self.level))):
             return f"The loss on the first batch reached {loss:.4g}"

@@ -182,7 +182,12 @@ def find_learning_rate(
     schedule = Schedule(lambda t: lowest * (highest / lowest) ** min(1, t / (updates - 1)))
     with backend.scope_of(model):
         optimizer = _fresh_optimizer(model)
-    shadows = {"optimizer": optimizer, "train_function": None, "history": None, "stop_training": False}
+    copies = {
+        id(internals.inner(model.optimizer)): internals.inner(optimizer),
+        id(model.optimizer): optimizer,
+    }
+    shadows = {name: copies[id(value)] for name, value in vars(model).items() if id(value) in copies}
+    shadows |= {"train_function": None, "history": None, "stop_training": False}
     try:
         with backend.keeping_randomness(), patched([(model, name, value) for name, value in shadows.items()]):
             model.fit(x, y, epochs=1000 * updates, verbose=0, callbacks=[schedule, sweep], **fit_options)

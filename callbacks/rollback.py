@@ -104,6 +104,7 @@ class Rollback(Listener):
         elif self.session.ends_epoch:
             self._test_last_update()
         elif len(self._judge.window) >= LONGEST_WINDOW:
+            self._test_last_update()
             self._close_window()
         logs = self.session.driver.logs
         if self._restored_at == self.session.steps and "loss" in logs and not self.session.failure:
@@ -114,11 +115,10 @@ class Rollback(Listener):
         self._test_last_update()
         if self._restored_at == self.session.steps and "loss" in logs:
             logs["loss"] = self._good_loss  # No step has run since.
-        if self._judge.window:
-            self._close_window()
+        self._close_window()
 
     def _test_last_update(self) -> None:
-        """No loss follows an epoch's last update before its weights are validated and saved."""
+        """Before its state is copied. At the end of an epoch, it is also validated and saved first."""
         session = self.session
         if not session.failure and session.steps not in (self._weighed_at, self._restored_at):
             self._weighed_at = session.steps
@@ -126,8 +126,9 @@ class Rollback(Listener):
                 self._roll_back(fault)
 
     def _close_window(self) -> None:
-        self._judge.close_window()
-        self._candidate = self._snapshot()
+        if self._judge.window:
+            self._judge.close_window()
+            self._candidate = self._snapshot()
 
     def end(self) -> None:
         # Under `use_ema`, Keras has put the averages in since. Another callback's weights must stay.

@@ -188,6 +188,10 @@ class StopWhen(RuleCallback):
             self._ending = Status.DIVERGED, session.failure
         ending = self._ending or self._suspicion or self._other_ending()
         self.status, self.message = self._judged(ending) if session.steps else ending
+        if session.undone and not session.failure:
+            self.message += (
+                f" `Rollback` undid {session.undone} of the {session.count.made} updates: see its `messages`."
+            )
         is_restored = self._best and self._best.restore(has_diverged=self.status is Status.DIVERGED)
         if is_restored and self.status in (Status.STALLED, Status.DIVERGED):
             self.message += " The best weights are restored."
@@ -205,7 +209,7 @@ class StopWhen(RuleCallback):
     def _judged(self, ending: tuple[Status, str]) -> tuple[Status, str]:
         session, progress = self.session, self._progress
         trend = session.trend if session.trend.count or not self.reads_value else self._values
-        weights = session.weights(trainable=True)
+        weights = session.weights(trainable=True) + session.statistics()
         status, message = verdict.judge(*ending, trend, weights, progress.fell_unseen, progress.first_losses)
         progress.close()
         last = list(self._values.tail)[-2:]

@@ -50,7 +50,7 @@ class Listener(keras.callbacks.Callback):
         """The first batch is there, so `session.build()` works."""
 
     def grown(self) -> None:
-        """An eager custom step has built an optimizer, and perhaps layers. No update has touched them yet."""
+        """There is a new optimizer, and perhaps layers. No update has touched them yet."""
 
     def due(self) -> float:
         """The value of `session.count.made` at which it must next hear, with the weights as they are then."""

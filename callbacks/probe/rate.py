@@ -22,6 +22,11 @@ class Rate:
         self.may_cut = False
         self._cuts = 1.0
 
+    def move_to(self, optimizer: keras.Optimizer) -> None:
+        """After a `compile` within the `fit`."""
+        self._optimizer = optimizer
+        vars(self).pop("_variables", None)
+
     def follow(self, schedule: Callable[[int], float], replaces: bool) -> None:
         """`schedule(n)` replaces or scales the optimizer's rate, n updates after those heard."""
         if self._schedule is not None:

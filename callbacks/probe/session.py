@@ -38,6 +38,7 @@ class Session:
         sample: The first batches, and one from the middle of the first epoch, as data may be in order.
         batch: Gives that of the row being heard. None unless its step ran singly and guarded.
         is_guarded: Whether a listener undoes blow-ups.
+        undone: How many of the updates that were heard it has undone.
         failure: Why a listener gave the run up.
     """
 
@@ -46,7 +47,7 @@ class Session:
             raise ValueError(
                 f"keras_gd's callbacks need a model with an optimizer. Received: {model.optimizer!r}"
             )
-        self.model, self.params = model, params
+        self.model, self.params, self._optimizer = model, params, model.optimizer
         self.fit_call = internals.running_fit()
         self.callbacks = self.fit_call.callbacks if self.fit_call else []
         self.averages = Averages(model, self.callbacks)
@@ -59,7 +60,7 @@ class Session:
         self._middle = (params.get("steps") or math.inf) / 2
         self.failure: str | None = None
         self.is_guarded = self._has_stale_metrics = False
-        self.steps = self._rollbacks = self._place_in_epoch = 0
+        self.steps = self.undone = self._rollbacks = self._place_in_epoch = 0
         self.epoch = self.first_epoch = -1
         self._history = getattr(model, "history", None)
         self.batch: Any = None
@@ -94,6 +95,14 @@ class Session:
         self.driver.attach()
         return self.model.variables + internals.recurrent_states(self.model) + backend.buffers(self.model)
 
+    def statistics(self) -> list[Variable]:
+        """Those of `BatchNormalization`, which no training loss tests."""
+        self.driver.attach()
+        layers = [
+            one for one in internals.layers_of(self.model) if isinstance(one, keras.layers.BatchNormalization)
+        ]
+        return [weight for layer in layers for weight in layer.non_trainable_weights]
+
     def optimizer_state(self) -> list[Variable]:
         """That of each of the model's optimizers, without the rates."""
         self.driver.attach()
@@ -113,7 +122,17 @@ class Session:
 
     def cut_rate(self, factor: float) -> None:
         self.driver.attach()
+        self._follow_compile()
         self.rate.cut(factor)
+
+    def _follow_compile(self) -> None:
+        """A callback may bring a new optimizer, as to unfreeze layers."""
+        if self.model.optimizer is not self._optimizer:
+            self._optimizer = self.model.optimizer
+            self.rate.move_to(self._optimizer)
+            if self.steps:
+                self.build()
+                self._tell_of_growth()
 
     def stop(self) -> None:
         self.model.stop_training = True
@@ -122,7 +141,9 @@ class Session:
         """After a listener has restored earlier weights: the rows not yet heard never happened."""
         self._rollbacks += 1
         self._unheard.clear()
+        reached = self.count.updates
         self.count.read_anew()
+        self.undone += reached - self.count.updates
         self._has_stale_metrics = True  # Reset at the next step: an epoch that ends first would log zeros.
         for listener in self.listeners:
             listener.rolled_back()
@@ -165,6 +186,7 @@ class Session:
         attributes["train_function"] = train_function
 
     def _execute(self) -> None:
+        self._follow_compile()
         planned = left = self.model.steps_per_execution
         while left:
             try:
@@ -255,7 +277,8 @@ class Session:
                 if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
                     raise ValueError(
                         "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use. "
-                        "Pass one of its optimizers to `compile`, or give each its own `NamedSchedule`."
+                        "Pass one of its optimizers to `compile`. To schedule several, give each a "
+                        "`NamedSchedule`."
                     )
                 for listener in self.listeners:
                     listener.hear(row)

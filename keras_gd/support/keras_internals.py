@@ -113,6 +113,10 @@ def accumulated_gradient(optimizer: keras.Optimizer, variable: Variable) -> Vari
     return owner._accumulated_gradients[owner._get_variable_index(variable)]
 
 
+def accumulators(optimizer: keras.Optimizer) -> list[Variable]:
+    return list(getattr(inner(optimizer), "_accumulated_gradients", ()))
+
+
 def averaged(optimizer: keras.Optimizer) -> list[tuple[Variable, Variable]]:
     """Each weight that has a moving average, with it."""
     owners = [owner for owner in movers(optimizer) if getattr(owner, "_model_variables_moving_average", ())]

@@ -147,3 +147,19 @@ def test_buffers_that_are_replaced_or_expanded_are_restored():
     before = float(counter.calls)
     find_learning_rate(model, x, y, updates=20)
     assert float(counter.calls) == before
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="A stateless step has only `model.optimizer`.")
+def test_a_step_that_has_its_own_name_for_the_optimizer():
+    model, x, y = regression(GD())
+    expected = find_learning_rate(model, x, y, updates=30, shuffle=False).losses
+    model.own = model.optimizer
+
+    def train_step(batch):
+        assert model.own is model.optimizer
+        return keras.Model.train_step(model, batch)
+
+    model.train_step = train_step
+    np.testing.assert_allclose(
+        find_learning_rate(model, x, y, updates=30, shuffle=False).losses, expected, rtol=1e-4
+    )

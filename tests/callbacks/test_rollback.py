@@ -293,3 +293,54 @@ def test_a_callback_that_clips_each_batch_hides_no_blow_up():
     model, guard = parabola(GD()), Rollback(1e-3)
     fit_ones(model, guard, Clip(), Schedule(lambda n: 0.25 if n < 4 else 100), epochs=7)
     assert guard.rollbacks == 1 and abs(weight(model)) < 0.5
+
+
+@pytest.mark.parametrize(("steps", "bad"), [(10, 9), (205, 199)])
+def test_a_nan_that_waits_in_the_accumulator_is_not_copied(steps, bad):
+    """The root's slope is infinite where the loss is 0."""
+    model = model_of([1.0], GD(1e-4, gradient_accumulation_steps=3), lambda y, p: keras.ops.sqrt(p[:, 0]))
+    rows = (np.full((16, 1), step != bad, "float32") for step in range(2 * steps))
+    guard = Rollback()
+    model.fit(
+        ((x, x) for x in rows), steps_per_epoch=steps, epochs=2, callbacks=[guard], shuffle=False, verbose=0
+    )
+    assert guard.rollbacks == 1 and "accumulated" in guard.messages[0] and 0.9 < weight(model) < 1
+
+
+@pytest.mark.parametrize(("guards", "status"), [([], "diverged"), ([Rollback()], "exhausted")])
+def test_statistics_that_no_training_loss_tests(guards, status):
+    norm, done = keras.layers.BatchNormalization(), StopWhen()
+    model = keras.Sequential([keras.Input((1,)), norm])
+    model.compile(GD(), "mse")
+    spoil = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, _: epoch and norm.moving_variance.assign([np.inf])
+    )
+    fit_rows(model, range(16), spoil, *guards, done, batch_size=16, epochs=2)
+    assert done.status == status and np.isfinite(norm.moving_variance.numpy()) == bool(guards)
+
+
+def test_the_verdict_counts_the_updates_that_were_undone():
+    done = StopWhen()
+    fit_rows(parabola(GD(0.1)), [1, 1, np.nan], Rollback(), done)
+    assert "undid 3 of the 3 updates" in done.message
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="Keras cannot compile within a `fit` there.")
+def test_cuts_follow_an_optimizer_that_a_callback_brings():
+    model, guard = parabola(Momentum(0.1)), Rollback(factor=0.01)
+
+    def compile_anew(epoch, logs):
+        if epoch == 1:
+            model.compile(Momentum(100.0), "mse")
+            model.make_train_function(force=True)
+
+    fit_ones(
+        model,
+        keras.callbacks.LambdaCallback(on_epoch_begin=compile_anew),
+        guard,
+        batches=16,
+        batch_size=16,
+        epochs=4,
+    )
+    assert guard.rollbacks == 1 and float(model.optimizer.learning_rate) == pytest.approx(1)
+    assert iterations(model) == 2 and weight(model) == pytest.approx(0.98 * 0.46)
