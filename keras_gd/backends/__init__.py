@@ -12,7 +12,7 @@ def _load() -> Backend:
 
         return TensorFlowBackend()
     if name == "jax":
-        from keras_gd.backends.jax import JaxBackend
+        from keras_gd.backends.jax.backend import JaxBackend
 
         return JaxBackend()
     if name == "torch":

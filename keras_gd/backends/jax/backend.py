@@ -1,4 +1,4 @@
-"""JAX: changes to variables become pure functions of their values."""
+"""The JAX backend."""
 
 import dataclasses
 import functools
@@ -11,11 +11,11 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 import keras
-import numpy as np
 
 from keras_gd.backends.base import LARGE, Backend, Cell
+from keras_gd.backends.jax import norms
 from keras_gd.support import keras_internals as internals
-from keras_gd.support.arrays import Array, Arrays, working_dtype
+from keras_gd.support.arrays import Array, Arrays
 
 MOST_NUMBERS = 2**23  # In one eager program, which allocates all its results at once.
 
@@ -52,42 +52,6 @@ def _shared(code: Any, values: list[Array]) -> tuple[Any, list[Array]]:
     leaves = [_Box(value) if is_cell else value for value, is_cell in zip(values, are_cells, strict=True)]
     result = function(fixed, *structure.unflatten(leaves))
     return result, [box.value for box in itertools.compress(leaves, are_cells)]
-
-
-def _scaled_norm(x: Array) -> Array:
-    # XLA would store `abs(x)`, which for a large x costs more than a second reduction.
-    largest = jnp.max(abs(x), initial=0) if x.size < LARGE else jnp.maximum(jnp.max(x), -jnp.min(x))
-    unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
-    return unit * jnp.sqrt(jnp.sum(jnp.square(x / unit)))
-
-
-def _size(x: Array, origin: Array | None) -> Array:
-    x = x.astype(working_dtype(x.dtype.name))
-    x = x if origin is None else x - origin
-    return jnp.abs(x) if jnp.iscomplexobj(x) else x
-
-
-def _scaled_norms(pairs: list[tuple[Array, Array]]) -> Array:
-    return jnp.stack([_scaled_norm(_size(*pair)) for pair in pairs])
-
-
-def _quick_norms(pairs: list[tuple[Array, Array]]) -> Array:
-    """One pass, which serves unless squares have left the dtype's range."""
-    squares = jnp.stack([jnp.sum(jnp.square(_size(*pair))) for pair in pairs])
-    serves = jnp.all((squares > 1e-20) & jnp.isfinite(squares))
-    return jax.lax.cond(serves, lambda _: jnp.sqrt(squares), _scaled_norms, pairs)
-
-
-@jax.jit
-def _norms(arrays: list[Array], origins: list[Array] | None) -> Array:
-    pairs = list(zip(arrays, origins or [None] * len(arrays), strict=True))
-    if jax.default_backend() != "cpu":  # There, a branch waits for the host.
-        return _scaled_norms(pairs)
-    # A bias of zeros must not cost a large array its second pass.
-    small, large = ([i for i, x in enumerate(arrays) if (x.size >= LARGE) == side] for side in (False, True))
-    groups = filter(None, [small, *([i] for i in large)])
-    norms = jnp.concatenate([_quick_norms([pairs[i] for i in group]) for group in groups])
-    return norms[np.argsort(small + large)]
 
 
 class JaxArrays(Arrays):
@@ -128,7 +92,7 @@ class JaxBackend(Backend):
         return jnp.conj(self.tensor(value, dtype)) if "complex" in dtype else self.tensor(value, dtype)
 
     def norms(self, arrays: Sequence[Array], origins: Sequence[Array] | None = None) -> Array:
-        return _norms(list(arrays), None if origins is None else list(origins)).astype(self.widest)
+        return norms.of_each(list(arrays), None if origins is None else list(origins)).astype(self.widest)
 
     def when(self, condition: Array, action: Callable[[], None], cells: Sequence[Cell]) -> None:
         if not isinstance(condition, jax.core.Tracer):

@@ -1,0 +1,1 @@
+"""JAX: changes to variables become pure functions of their values."""
