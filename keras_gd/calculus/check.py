@@ -10,8 +10,10 @@ from keras_gd.calculus import differences
 from keras_gd.calculus.setting import problem_for, require_finite
 from keras_gd.problem import Layout, Problem
 from keras_gd.problem.differences import slope as slope_of
+from keras_gd.problem.smoothness import DECADES
 from keras_gd.support import arguments
 
+LONGEST = 0.3  # As a share of a coordinate's size. At 0, f may fail or hang.
 RATIO = 4.0  # Between the steps that are tried for a doubtful coordinate.
 LADDER = 0.7  # Those steps go down to about this power of the rounding error.
 RESOLUTION = 0.01  # Differences prove nothing if they are less certain than this share of the slopes.
@@ -67,10 +69,12 @@ def check_gradient(
         share = problem.eps ** (1 / 3)
         given = problem.evaluate(problem.start)[1].astype("float64")
         expected, uncertainty, steepness = _measured(problem, given)
-        scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
+        scale = _yardsticks(problem.start, expected)
         tolerance = share * abs(expected) + uncertainty + 10 * problem.eps * scale
         excess = np.where(given == expected, 0, abs(given - expected) / tolerance)
-        doubt = uncertainty - max(RESOLUTION, 10 * share) * max(scale, steepness.max())
+        doubt = uncertainty - max(RESOLUTION, 10 * share) * np.fmax(
+            scale, _yardsticks(problem.start, steepness)
+        )
     excess[np.isnan(excess)] = np.inf
     is_wrong, is_unclear = excess.max() > 1, not doubt.max() <= 0
     j = int(np.argmax(doubt if is_unclear and not is_wrong else excess))
@@ -87,6 +91,12 @@ def check_gradient(
     )
     numbers = float(given[j]), float(expected[j]), float(tolerance[j])
     return GradientCheck(not (is_wrong or is_unclear), j, name, *numbers, message)
+
+
+def _yardsticks(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """For each coordinate, the slope at which it would matter as much as any other. Units may differ."""
+    most = np.max(abs(slopes * np.where(x == 0, 1, x)), initial=0, where=np.isfinite(slopes))
+    return np.fmax(abs(slopes), most / np.maximum(abs(x), 1))
 
 
 def _measured(problem: Problem, given: np.ndarray) -> np.ndarray:
@@ -122,13 +132,14 @@ def _searched(problem: Problem, j: int, size: float) -> tuple[float, float, floa
     def slope(step: float, center: float | None = None) -> float:
         return slope_of(problem.value, x, j, step, problem.function.nearest, center, central=center is None)
 
-    steps = size * RATIO ** -np.arange(max(4, np.log(eps**-LADDER) // np.log(RATIO)))
+    span = eps**-LADDER * np.clip(size / (abs(x[j]) or size), 1, 10.0**DECADES)
+    steps = LONGEST * size * RATIO ** -np.arange(max(4, np.log(span) // np.log(RATIO)))
     slopes = np.array([slope(step) for step in steps])
     gaps = abs(np.diff(slopes))
     # Steps across a kink agree too. But there the one-sided slope's bias does not shrink with the step.
     biases = np.array([slope(step, problem.first_value) for step in steps]) - slopes
     kinks = abs(biases[1:] - biases[:-1] / RATIO)
-    errors = gaps[1:] + gaps[:-1] / RATIO**2 + kinks[1:] + noise / steps[1:-1]
+    errors = gaps[1:] + gaps[:-1] / RATIO**2 + kinks[1:] + noise / steps[1:-1] + eps * abs(biases[1:-1])
     errors[np.isnan(errors)] = np.inf
     best = int(np.argmin(errors))
     steepness = abs(slopes[1] + biases[1])

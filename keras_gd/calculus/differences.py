@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_gd.problem import Problem
-from keras_gd.problem.differences import slope, smooth_sizes
+from keras_gd.problem.differences import is_small, slope, smooth_sizes
 from keras_gd.problem.smoothness import Field, line, pattern, smooth_size
 from keras_gd.support.arrays import Array
 
@@ -50,13 +50,19 @@ def along(field: Field, x: np.ndarray, direction: np.ndarray, step: float) -> np
 def columns(
     field: Field,
     x: np.ndarray,
-    steps: np.ndarray,
+    sizes: np.ndarray,
+    eps: float,
     nearest: Field,
     shape: tuple[int, ...],
     center: np.ndarray | None = None,
 ) -> np.ndarray:
     """The Jacobian of a field whose values have this shape: forward if the value at x is given."""
-    matrix = np.empty((*shape, len(x)), x.dtype)
-    for j, step in enumerate(steps):
-        matrix[..., j] = slope(field, x, j, step, nearest, center, central=center is None)
+    matrix, is_central = np.empty((*shape, len(x)), x.dtype), center is None
+    for j, step in enumerate(eps ** (1 / 3 if is_central else 1 / 2) * sizes):
+        matrix[..., j] = slope(field, x, j, step, nearest, center, is_central)
+    # Such a number may be small by nature for some outputs only. Two steps of its own size then agree.
+    for j in np.flatnonzero(is_small(x, sizes)).tolist():
+        own, check = (slope(field, x, j, share * eps ** (1 / 3) * abs(x[j]), nearest) for share in (1, 0.03))
+        is_better = (abs(own - check) < abs(own - matrix[..., j]) / 10) & (own != 0)
+        matrix[..., j] = np.where(is_better, own, matrix[..., j])
     return matrix

@@ -124,8 +124,9 @@ def _by_differences(function: Function, outputs: np.ndarray, central: bool) -> n
 
     x = function.start
     eps = rounding_error(field, x, outputs, function.eps, function.nearest)
-    steps = eps ** (1 / 3 if central else 1 / 2) * differences.sizes(field, x, outputs, eps, function.nearest)
-    return differences.columns(field, x, steps, function.nearest, outputs.shape, None if central else outputs)
+    sizes = differences.sizes(field, x, outputs, eps, function.nearest)
+    center = None if central else outputs
+    return differences.columns(field, x, sizes, eps, function.nearest, outputs.shape, center)
 
 
 def _check_size(name: str, count: int, x: np.ndarray, alternative: str) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from keras_gd.problem import Problem
 from keras_gd.problem.differences import slope
 from keras_gd.problem.smoothness import Field
 
-HALVINGS = 24
+HALVINGS, GROWTH = 24, 10
 RESOLVED = 0.01  # Estimates that agree to this share show f's curvature, and not its noise or its shape.
 UNEVEN = 1e8  # How much more one coordinate's step may raise f than another's, before rounding hides that.
 
@@ -23,10 +24,26 @@ def hessian(problem: Problem, x: np.ndarray) -> np.ndarray:
     sizes = differences.sizes(f, x, center, eps, nearest)
     if problem.method != "function":
         return _Surface(f, x, abs(center), eps, nearest).hessian(eps ** (1 / 6) * sizes)
-    matrix = differences.columns(differences.gradients(problem), x, eps ** (1 / 3) * sizes, nearest, x.shape)
+    matrix = differences.columns(differences.gradients(problem), x, sizes, eps, nearest, x.shape)
     matrix += matrix.T
     matrix /= 2
     return matrix
+
+
+class _Trial(NamedTuple):
+    """The second derivative along one axis, by one step."""
+
+    step: float
+    value: float
+    error: float
+    rounding: float  # Its part of the error.
+
+    @property
+    def gap(self) -> float:
+        return self.error / abs(self.value) if abs(self.value) > 0 else math.inf
+
+    def is_faint(self, eps: float) -> bool:
+        return self.rounding > eps ** (1 / 3) * abs(self.value)
 
 
 @dataclasses.dataclass
@@ -39,8 +56,10 @@ class _Surface:
     eps: float
     nearest: Field
 
-    def hessian(self, longest_steps: np.ndarray) -> np.ndarray:
-        steps, diagonal = np.transpose([self._along_axis(*pair) for pair in enumerate(longest_steps)])
+    def hessian(self, usual_steps: np.ndarray) -> np.ndarray:
+        widest = self.eps ** (1 / 6) * abs(self.x).max()
+        trials = [self._along_axis(j, step, widest) for j, step in enumerate(usual_steps)]
+        steps, diagonal, *_ = np.transpose(trials)
         matrix, rises = np.diag(diagonal.astype(self.x.dtype)), abs(diagonal) * steps**2
 
         def step(own: int, other: int) -> float:
@@ -56,26 +75,32 @@ class _Surface:
     def _entry(self, i: int, j: int, step_i: float, step_j: float) -> float:
         return slope(lambda y: slope(self.f, y, j, step_j, self.nearest), self.x, i, step_i, self.nearest)
 
-    def _along_axis(self, j: int, longest: float) -> tuple[float, float]:
-        """A step and the second derivative. It halves the step until that changes nothing, or only noise."""
+    def _along_axis(self, j: int, usual: float, widest: float) -> _Trial:
+        """A number near 0 may be on the scale of the largest, and its usual step be lost in rounding."""
+        trial = longer = self._halving(j, usual)
+        step = usual
+        while longer.is_faint(self.eps) and (step := GROWTH * step) <= widest:
+            longer = self._halving(j, step)
+        return longer if longer.gap < min(trial.gap, RESOLVED) else trial
+
+    def _halving(self, j: int, longest: float) -> _Trial:
+        """The best of ever shorter steps, up to one that changes nothing, or only noise."""
         steps = longest * 0.5 ** np.arange(HALVINGS)
-        estimates = itertools.starmap(
-            _extrapolated, itertools.pairwise(self._entry(j, j, h, h) for h in steps)
-        )
-        best, least_gap, gap = None, RESOLVED, 0.0
+        entries = (self._entry(j, j, step, step) for step in steps)
+        estimates = itertools.starmap(_extrapolated, itertools.pairwise(entries))
+        trials: list[_Trial] = []
+        last_change = 0.0
         for step, (one, other) in zip(steps, itertools.pairwise(estimates), strict=False):
-            change = abs(self.x[j] * slope(self.f, self.x, j, step / 4, self.nearest))
-            rounding = 10 * self.eps * (self.height + change) / step**2
-            if abs(one - other) <= self.eps ** (2 / 3) * abs(other) + rounding:
-                return step, one
-            # The gap shrinks 16-fold at best. A sudden agreement is luck.
-            gap = np.fmax(abs(one / other - 1) if other else math.inf, min(gap, 1) / 16)
-            if least_gap < RESOLVED**2 and gap > 10 * least_gap:
+            tilt = abs(self.x[j] * slope(self.f, self.x, j, step / 4, self.nearest))
+            change, rounding = abs(one - other), 10 * self.eps * (self.height + tilt) / step**2
+            has_settled = change <= self.eps ** (2 / 3) * abs(other) + rounding
+            # A smooth f's change shrinks 16-fold at best, so a sudden one short of rounding is luck.
+            error = rounding + (change if has_settled else np.fmax(change, last_change / 16))
+            trials.append(_Trial(step, one, np.nan_to_num(error, nan=math.inf), rounding))
+            best, last_change = min(trials, key=lambda trial: trial.gap), change
+            if has_settled or (best.gap < RESOLVED and trials[-1].gap > min(1, 1e4 * best.gap)):
                 break
-            if best is None or gap < least_gap:
-                best, least_gap = (step, one), np.fmin(gap, least_gap)
-        assert best is not None
-        return best
+        return best if best.gap < RESOLVED else min(trials, key=lambda trial: trial.error)
 
 
 def _extrapolated(whole: float, half: float) -> float:

@@ -67,17 +67,20 @@ def _of_parabola(center: Array, one: tuple[float, Array], other: tuple[float, Ar
     return ((at_a - center) / a * b - (at_b - center) / b * a) / (b - a or math.nan)
 
 
+def is_small(x: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return (x != 0) & (abs(x) < 1e-3 * sizes)
+
+
 def smooth_sizes(
     field: Field, x: np.ndarray, center: Array, eps: float, nearest: Field, sizes: np.ndarray
 ) -> np.ndarray:
-    """Each coordinate's size, cut where f has a feature that is narrower. Mostly one line rules that out."""
-    if is_smooth(line(field, x, sizes * pattern(len(x)), nearest), center, eps):
-        return sizes
-    smooth = np.array(sizes, "float64")
-    for j, (size, own) in enumerate(zip(sizes.tolist(), abs(x).tolist(), strict=True)):
-        smooth[j] = smooth_size(
-            functools.partial(sample, field, x, j, nearest=nearest), center, eps, size, own
-        )
+    """Each coordinate's size, cut where f has a feature that is narrower. Mostly one line rules that out.
+    A small number stays off that line, since its step could change f so much as to hide the others."""
+    is_doubtful, smooth = is_small(x, sizes), np.array(sizes, "float64")
+    is_doubtful |= not is_smooth(line(field, x, ~is_doubtful * sizes * pattern(len(x)), nearest), center, eps)
+    for j in np.flatnonzero(is_doubtful).tolist():
+        along = functools.partial(sample, field, x, j, nearest=nearest)
+        smooth[j] = smooth_size(along, center, eps, float(sizes[j]), abs(float(x[j])))
     return _not_too_small(smooth, x, eps)
 
 

@@ -36,8 +36,7 @@ def _has_sides(bound: Any, size: int) -> bool:
         return _are_arrays(bound)
     if is_list_of_tuples(bound):
         return False
-    table = np.array(bound, object)
-    as_sides, as_pairs = (of_sides(rows[0], rows[1], (2,)) for rows in (table, table.T))
+    as_sides, as_pairs = _both_readings(bound)
     suits_sides, suits_pairs = (np.all(box.lower < box.upper) for box in (as_sides, as_pairs))
     if not is_tuple_of_lists(bound):  # Pairs by habit. One may hold its number fixed, but hardly both.
         if suits_pairs:
@@ -77,11 +76,17 @@ def _are_corners(bound: Any) -> bool:
         return False
     if is_list_of_tuples(bound):
         return all(lower is not None and lower == upper for lower, upper in bound)
-    if not np.all(np.less(*of_sides(bound[0], bound[1], (2,)))):
-        return False
-    if _are_arrays(bound) or is_tuple_of_lists(bound) or _has_sides(bound, 2):
-        return True
-    raise Unclear(two_readings(bound))
+    suits_sides, suits_pairs = (np.all(box.lower < box.upper) for box in _both_readings(bound))
+    are_sides = _are_arrays(bound) or is_tuple_of_lists(bound) or bound[0][1] == bound[1][0]  # Or both agree.
+    if suits_sides and suits_pairs and not are_sides:
+        raise Unclear(two_readings(bound))
+    return bool(suits_sides)
+
+
+def _both_readings(bound: Any) -> list[Box]:
+    """Of a 2 by 2 table: as sides, and as pairs."""
+    table = np.array(bound, object)
+    return [of_sides(rows[0], rows[1], (2,)) for rows in (table, table.T)]
 
 
 def shape_of(bound: Any) -> tuple[int, ...] | None:

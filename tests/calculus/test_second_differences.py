@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import gammaln, polygamma
 
 from keras_gd import calculus
 
@@ -45,3 +46,19 @@ def test_a_kink_nearby_adds_no_curvature(place):
 def test_noise_does_not_draw_the_step_down():
     found = calculus.hessian(lambda x: np.cosh(x) + 1e-10 * np.sin(1e13 * x), 0.7, "central")
     assert_allclose(found, np.cosh(0.7), rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [30, 175, 1200])
+def test_terms_that_cancel_in_float32(shape):
+    mean_log, mean = np.float32(np.log(shape / 3)), np.float32(shape / 3)
+
+    def f(x):
+        return gammaln(x[0]) - x[0] * np.log(x[1]) - (x[0] - 1) * mean_log + x[1] * mean
+
+    expected = [[polygamma(1, shape), -1 / 3], [-1 / 3, shape / 9]]
+    assert_allclose(calculus.hessian(f, np.float32([shape, 3]), "central"), expected, rtol=0.02)
+
+
+def test_a_number_at_zero_on_the_scale_of_the_others():
+    found = calculus.hessian(lambda x: -4e14 / np.linalg.norm(x), [7e6, 0, 0], "central")
+    assert_allclose(found * 7e6**3 / 4e14, np.diag([-2, 1, 1]), atol=1e-4)

@@ -108,7 +108,10 @@ def test_a_fit_that_runs_off_to_a_limit_is_no_success(start, status):
     assert result.status == status and ("run off" in result.message) == (abs(result.x[0]) > 1e6)
 
 
-@pytest.mark.parametrize("f", [lambda x: (x / 1e9 - 1) ** 2, lambda x: tf.maximum(1e9 - x, 0) ** 2])
+@pytest.mark.parametrize(
+    "f",
+    [lambda x: (x / 1e9 - 1) ** 2, lambda x: 1e9 / x + x / 1e9 + 1e5, lambda x: tf.maximum(1e9 - x, 0) ** 2],
+)
 def test_a_minimum_far_from_the_start_has_not_run_off(f):
     result = minimize(f, 1)
     assert result.success and result.x > 0.999e9

@@ -167,7 +167,8 @@ def run_off(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
             look, probe = scout.probe(look, xp.where(is_far, factor * point.x, point.x))
             rises.append(probe.f - point.f)
         further, nearer, back = rises  # Where only their ratios matter, f is as low back at a size of 1.
-        is_limit = (further <= least) & (nearer <= least) & xp.no(back <= least)
+        is_level = further <= 1e-3 * least + 100 * scout.space.eps * abs(point.f)
+        is_limit = is_level & (nearer <= least) & xp.no(back <= least)
         return scout.found(look, is_limit, Finding.RUN_OFF)
 
     return xp.when(xp.largest(is_far), test, look, point, is_far, least)
