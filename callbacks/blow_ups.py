@@ -65,10 +65,13 @@ class Judge:
         is_enough = samples >= LEAST_SAMPLES or len(self._pool) == self._session.params.get("steps")
         if math.isfinite(loss) and not is_enough:
             return None
+        opening, *later = (one.loss or 0 for one, _ in self._pool)
         self._batches, self._pool = [batch for _, batch in self._pool], []
         if math.isnan(self.first):
             # The later of several batches may hold a blow-up already.
             start = self._loss_at(good) if len(self._batches) > 1 else None
+            if start is None and 0 < MANY_TIMES**2 * opening < min(later, default=0):
+                start = opening  # A custom step's batches cannot be tried again.
             finite = [one for one in (loss, start) if one is not None and math.isfinite(one)]
             self.first = self.level = min(finite, default=math.nan)
         return loss

@@ -26,10 +26,10 @@ class Count:
         self.unheard = 0
         self.applies_no_optimizer = False
         self._pace = 1  # The most `apply` calls that one step has made.
-        self._follow(optimizer)
+        self.follow(optimizer)
         self.may_skip = self._scales_loss
 
-    def _follow(self, optimizer: keras.Optimizer) -> None:
+    def follow(self, optimizer: keras.Optimizer) -> None:
         self.optimizer, self._scales_loss = optimizer, internals.inner(optimizer) is not optimizer
         self.batches_per_update: int = internals.inner(optimizer).gradient_accumulation_steps or 1
         self.read_anew()
@@ -50,7 +50,7 @@ class Count:
         """Counts one step."""
         own = [one for one in applied if one.optimizer is self.optimizer]
         if applied and not own:
-            self._follow(applied[0].optimizer)
+            self.follow(applied[0].optimizer)
             own = [one for one in applied if one.optimizer is self.optimizer]
             self._calls -= sum(one.calls for one in own)
         calls = sum(one.calls for one in own) if applied else 1  # A step without an optimizer is an update.

@@ -60,7 +60,9 @@ class JaxDriver(Driver):
 
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         if self._stack is None:
-            return super().step(detail, batch, steering)
+            return (
+                super().step(detail, batch, steering)._replace(batch=lambda: batch)
+            )  # Also in a later execution.
         output = self._from_stack([batch], [detail], steering)
         return output._replace(batch=functools.partial(_sliced, self._stack, batch))
 

@@ -23,7 +23,7 @@ class Rate:
         self._cuts = 1.0
 
     def move_to(self, optimizer: keras.Optimizer) -> None:
-        """After a `compile` within the `fit`."""
+        """It is another after a `compile` within the `fit`."""
         self._optimizer = optimizer
         vars(self).pop("_variables", None)
 

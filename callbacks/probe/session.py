@@ -122,17 +122,21 @@ class Session:
 
     def cut_rate(self, factor: float) -> None:
         self.driver.attach()
-        self._follow_compile()
+        self.rate.move_to(self.model.optimizer)
         self.rate.cut(factor)
 
     def _follow_compile(self) -> None:
         """A callback may bring a new optimizer, as to unfreeze layers."""
-        if self.model.optimizer is not self._optimizer:
-            self._optimizer = self.model.optimizer
-            self.rate.move_to(self._optimizer)
-            if self.steps:
-                self.build()
-                self._tell_of_growth()
+        if self.model.optimizer is self._optimizer:
+            return
+        self.deliver()
+        self.driver.attach()
+        self._optimizer = self.model.optimizer
+        self.rate.move_to(self._optimizer)
+        self.count.follow(self._optimizer)
+        if self.steps:
+            self.build()
+            self._tell_of_growth()
 
     def stop(self) -> None:
         self.model.stop_training = True
@@ -274,7 +278,7 @@ class Session:
             self.batch = output.batch
             for decoded in output.steps():
                 row, rollbacks = self.count.row(*decoded), self._rollbacks
-                if self.count.optimizer is not self.model.optimizer and self.rate.is_driven:
+                if self.count.optimizer is not self._optimizer and self.rate.is_driven:
                     raise ValueError(
                         "Callbacks set only the rate of `model.optimizer`, which `train_step` does not use. "
                         "Pass one of its optimizers to `compile`. To schedule several, give each a "

@@ -116,7 +116,6 @@ class RuleOptimizer(PatientOptimizer):
         average, total = (None if kept is None else backend.cell(kept) for kept in self.kept_by_keras(index))
         marks_rows = self.lazy and total is not None and shape
         return Target(
-            variable,
             shape,
             dtype,
             decays=self.decays(variable),
@@ -169,14 +168,21 @@ class RuleOptimizer(PatientOptimizer):
     def _update(self) -> Update:
         """For the settings of now: a user may change any of them between two calls."""
         workings, rule, options = self._workings, self.rule, self.options
-        pairs = zip(workings.targets, internals.built_for(self), strict=True)
+        pairs = list(zip(workings.targets, internals.built_for(self), strict=True))
         constraints = {target: v.constraint for target, v in pairs if v.constraint is not None and target}
+        moves_absent = options.ema_overwrite_frequency or options.gradient_accumulation_steps
+        frozen = [target for target, v in pairs if not v.trainable and target] if moves_absent else []
         last = workings.update
-        if last and (last.rule, last.options, last.constraints) == (rule, options, constraints):
+        if last and (last.rule, last.options, last.constraints, last.frozen) == (
+            rule,
+            options,
+            constraints,
+            frozen,
+        ):
             return last
         targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
         checks.has_state(targets, rule, options)
-        update = Update(rule, options, targets, constraints, calls, workings.shared)
+        update = Update(rule, options, targets, constraints, frozen, calls, workings.shared)
         if not backend.is_tracing():  # `torch.compile` would see the change, and compile again.
             workings.update = update
         return update

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keras_gd.backends import backend
 from keras_gd.backends.base import LARGE, Cell, Rows
 from keras_gd.optimizers.rule import State, UpdateRule
-from keras_gd.support.arrays import Array, Variable, working_dtype
+from keras_gd.support.arrays import Array, working_dtype
 
 xp = backend.xp
 
@@ -18,7 +18,6 @@ xp = backend.xp
 class Target:
     """A variable, and all that the optimizer keeps for it."""
 
-    variable: Variable
     shape: tuple[int, ...]
     dtype: str
     decays: bool

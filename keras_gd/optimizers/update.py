@@ -49,6 +49,7 @@ class Update:
     options: Options
     targets: Sequence[Target]  # All that the optimizer was built for.
     constraints: dict[Target, Callable[[Array], Array]]
+    frozen: Sequence[Target]  # They move only by a gradient of the same call.
     calls: Cell
     shared: Sequence[Cell]
 
@@ -124,7 +125,8 @@ class Update:
                 backend.write(cell, xp.zeros_like(backend.read(cell)))
 
     def _unfrozen(self, present: set[Target]) -> list[Target]:
-        return [target for target in self.targets if target in present or target.variable.trainable]
+        idle = set(self.frozen) - present
+        return [target for target in self.targets if target not in idle]
 
     def _update(self, steps: list[Step], rate: Array, t: Array) -> None:
         steps = self._clipped(steps)

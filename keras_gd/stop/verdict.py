@@ -112,7 +112,8 @@ class LossTrend:
         start, level = self.head[0], self.tail[-1]
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
-            start = max(self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))])
+            opening = self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))]
+            start = max(self.before_spike(opening))
             mean = self.level
             if self._dips + self._has_dipped(mean) > self._epochs / 2:  # The first batches are the easy ones.
                 start = max(start, self._first_level)

@@ -155,3 +155,17 @@ def test_no_cuts_while_auto_gd_finds_its_rate():
     model = parabola(AutoGD(), start=10.0)
     fit_ones(model, ReduceWhen(stop.no_improvement(1e-3, steps=3)), epochs=40)
     assert abs(weight(model)) < 9
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_schedule_goes_on_with_an_optimizer_that_a_callback_brings(first):
+    model = slope(GD(1.0))
+
+    def swap(epoch, logs):
+        model.optimizer = GD(10.0)
+        model.optimizer.build(model.trainable_variables)
+        model.make_train_function(force=True)
+
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=swap), Schedule("linear")]
+    fit_ones(model, *callbacks[:: 1 if first else -1], batches=2, epochs=2)
+    assert weight(model) == pytest.approx(-(1 + 0.75) - 10 * (0.5 + 0.25))

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -344,3 +346,16 @@ def test_cuts_follow_an_optimizer_that_a_callback_brings():
     )
     assert guard.rollbacks == 1 and float(model.optimizer.learning_rate) == pytest.approx(1)
     assert iterations(model) == 2 and weight(model) == pytest.approx(0.98 * 0.46)
+
+
+def test_a_small_batch_from_the_short_end_of_an_epoch_is_judged_in_the_next():
+    model, guard = slope(GD(0), start=1.0, steps_per_execution=2), Rollback()
+    fit_rows(model, [1] * 32 + [1e4] * 4, guard, batch_size=4, epochs=2)
+    assert guard.messages and weight(model) == 1
+
+
+def test_a_custom_step_that_blows_up_within_its_first_pool_of_batches():
+    model, guard = slope(GD(0), start=1.0), Rollback()
+    model.train_step = functools.partial(keras.Model.train_step, model)
+    fit_rows(model, [1] + [1e4] * 15, guard)
+    assert guard.rollbacks == 1

@@ -363,3 +363,9 @@ def test_a_value_that_a_callback_adds_only_in_some_epochs():
     done = StopWhen(stop.no_improvement(0, steps=2), monitor="score", restore_best_weights=True)
     fit_ones(model, scorer, done, epochs=10)
     assert (done.stopped_at, weight(model)) == (7, -3)
+
+
+def test_a_blow_up_at_the_second_update_is_not_the_start():
+    done = StopWhen()
+    fit_epochs_of_losses([1, *np.geomspace(1e7, 1e5, 59)], done, steps=20)
+    assert done.status == "diverged"

@@ -1,7 +1,5 @@
 """The Euclidean norms of many arrays, with few kernels and no square that overflows."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,16 +16,20 @@ type Pair = tuple[Array, Array | None]  # An array, and the origin to measure it
 @jax.jit
 def of_each(arrays: list[Array], origins: list[Array] | None) -> Array:
     pairs = list(zip(arrays, origins or [None] * len(arrays), strict=True))
-    tiny, middling, large = (
-        [i for i, x in enumerate(arrays) if least <= x.size < limit]
-        for least, limit in itertools.pairwise([0, TINY, LARGE, np.inf])
-    )
+    kinds = list(map(_kind, arrays))
+    tiny, middling, large = ([i for i, own in enumerate(kinds) if own == kind] for kind in range(3))
     # On another device, a branch waits for the host.
     separately = _quickly if jax.default_backend() == "cpu" else _scaled
     # An array of zeros must not cost a large one its second pass.
     groups = [(_joined, tiny), (separately, middling), *((separately, [i]) for i in large)]
     norms = [measure([pairs[i] for i in group]) for measure, group in groups if group]
     return jnp.concatenate(norms)[np.argsort(tiny + middling + large)]
+
+
+def _kind(x: Array) -> int:
+    """0, 1 or 2, by size. JAX refuses to join arrays that are sharded explicitly."""
+    can_join = x.size < TINY and not jax.typeof(x).sharding.mesh.explicit_axes
+    return 0 if can_join else 1 if x.size < LARGE else 2
 
 
 def _real(x: Array, origin: Array | None) -> Array:
@@ -42,7 +44,7 @@ def _unit(largest: Array) -> Array:
 
 def _scaled_norm(x: Array) -> Array:
     # XLA would store `abs(x)`, which for a large x costs more than a second reduction.
-    unit = _unit(jnp.max(abs(x)) if x.size < LARGE else jnp.maximum(jnp.max(x), -jnp.min(x)))
+    unit = _unit(jnp.max(abs(x), initial=0) if x.size < LARGE else jnp.maximum(jnp.max(x), -jnp.min(x)))
     return unit * jnp.sqrt(jnp.sum(jnp.square(x / unit)))
 
 
@@ -58,11 +60,11 @@ def _quickly(pairs: list[Pair]) -> Array:
 
 
 def _joined(pairs: list[Pair]) -> Array:
-    """Each array fills whole rows of one table, and its norm is that of its rows' norms."""
+    """Each array fills whole rows of one table."""
     flats = [_real(*pair).ravel() for pair in pairs]
     padded = [part for x in flats for part in (x, np.zeros(-x.size % WIDTH, x.dtype))]
     table = jnp.concatenate(padded).reshape(-1, WIDTH)
-    rows, count = jax.vmap(_scaled_norm)(table), len(pairs)
-    owners = np.repeat(np.arange(count), [-(-x.size // WIDTH) for x in flats])
-    units = _unit(jax.ops.segment_max(rows, owners, count))
-    return units * jnp.sqrt(jax.ops.segment_sum(jnp.square(rows / units[owners]), owners, count))
+    owners = np.repeat(np.arange(len(pairs)), [-(-x.size // WIDTH) for x in flats])
+    units = _unit(jax.ops.segment_max(abs(table).max(1), owners, len(pairs)))
+    squares = jnp.square(table / units[owners, None]).sum(1)
+    return units * jnp.sqrt(jax.ops.segment_sum(squares, owners, len(pairs)))
