@@ -13,6 +13,7 @@ from keras_gd.calculus import differences, lanczos, leaks, matrices, rows, tapes
 from keras_gd.calculus.setting import Method, problem_for, require_finite
 from keras_gd.optimizers import GD, Momentum
 from keras_gd.problem import Problem
+from keras_gd.problem.problem import method_of
 
 MOST_STEPS, STEPS_FOR_ADVICE = 1500, 30
 
@@ -26,9 +27,11 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
     >>> sharpness(lambda x: x[0] ** 2 + 10 * x[1] ** 2, [1, 1])
     20.0
     """
+    method = "central" if method_of("method", method) == "forward" else method
     with problem_for(f, x, method, args) as problem:
         require_finite(problem)
-        value, has_settled = sharpness_at(problem, problem.start, MOST_STEPS)
+        is_whole = problem.method != "autodiff" and differences.needs_own_steps(problem)
+        value, has_settled = sharpness_at(problem, problem.start, MOST_STEPS, is_whole)
         if problem.method == "autodiff":
             leaks.require_none(
                 problem.function, functools.partial(tapes.curvature, problem.function, problem.start), order=2
@@ -48,9 +51,11 @@ def sharpness(f: Callable[..., Any], x: Any, method: Method = "autodiff", *, arg
     return value
 
 
-def sharpness_at(problem: Problem, x: np.ndarray, most_steps: int) -> tuple[float, bool]:
-    """λ or NaN, and whether it settled."""
-    if len(x) <= (rows.EAGER_ROWS if problem.method == "autodiff" else differences.FEW):
+def sharpness_at(
+    problem: Problem, x: np.ndarray, most_steps: int, is_whole: bool = False
+) -> tuple[float, bool]:
+    """λ or NaN, and whether it settled. For a small x, or with `is_whole`, it forms the Hessian."""
+    if is_whole or len(x) <= (rows.EAGER_ROWS if problem.method == "autodiff" else differences.FEW):
         matrix = matrices.hessian_at(problem, x).astype("float64")
         return float(np.linalg.eigvalsh(matrix)[-1]) if np.isfinite(matrix).all() else math.nan, True
     if problem.method == "autodiff":

@@ -4,10 +4,11 @@ import numpy as np
 
 from keras_gd.problem import Problem
 from keras_gd.problem.differences import is_small, slope, smooth_sizes
-from keras_gd.problem.smoothness import Field, line, pattern, smooth_size
+from keras_gd.problem.smoothness import Field, is_smooth, line, pattern, smooth_size
 from keras_gd.support.arrays import Array
 
-FEW = 32  # Up to this many coordinates, each is moved on its own, by a step that suits it.
+# Up to so many coordinates, each is moved on its own by a step that suits it: always, or if f is rough.
+FEW, SEVERAL = 32, 300
 
 
 def values(problem: Problem) -> Field:
@@ -28,6 +29,15 @@ def sizes(field: Field, x: np.ndarray, center: Array, eps: float, nearest: Field
     """The distances that the coordinates' steps are shares of. A small coordinate may be only near 0, where
     a step of its own size would drown in rounding, so the search starts at 1 or more."""
     return smooth_sizes(field, x, center, eps, nearest, np.maximum(abs(x), 1.0))
+
+
+def needs_own_steps(problem: Problem) -> bool:
+    """Whether to move each coordinate on its own. One step for all fails where one has its own scale."""
+    x = problem.start
+    if not FEW < len(x) <= SEVERAL:
+        return len(x) <= FEW
+    joint = line(problem.value, x, np.maximum(abs(x), 1) * pattern(len(x)), problem.function.nearest)
+    return not is_smooth(joint, problem.first_value, problem.eps)
 
 
 def rough_sizes(problem: Problem, x: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def directional_derivative(
     """
     with problem_for(f, x, method, args, taped=True) as problem:
         unit = _unit(u, problem.layout)
-        if problem.method in ("forward", "central") and len(unit) > differences.FEW:
+        if problem.method in ("forward", "central") and not differences.needs_own_steps(problem):
             order = 3 if problem.method == "central" else 2
             step = differences.step_along(
                 differences.rough_sizes(problem, problem.start), unit, problem.eps ** (1 / order)

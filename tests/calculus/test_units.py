@@ -46,3 +46,14 @@ def test_the_tiny_slope_of_a_huge_number_is_checked(factor):
         pressure, lambda x: pressure(x) / x * [factor, 1, -1], [6e23, 300, 0.0224]
     )
     assert report.ok == (factor == 1)
+
+
+@pytest.mark.parametrize("method", ["central", "forward"])
+def test_one_date_among_many_numbers(method):
+    def f(x):
+        return x[1:] @ x[1:] + 1e4 * np.cos((x[0] - 1.7e9) / 30 + 2)
+
+    x = np.r_[1.7e9, np.ones(39)]
+    assert_allclose(calculus.sharpness(f, x, method), -1e4 / 900 * np.cos(2), rtol=1e-4)
+    slope = calculus.directional_derivative(f, x, np.ones(40), method)
+    assert_allclose(slope, (78 - 1e4 / 30 * np.sin(2)) / 40**0.5, rtol=1e-3)
