@@ -60,9 +60,8 @@ class JaxDriver(Driver):
 
     def step(self, detail: Detail, batch: Any, steering: np.ndarray | None) -> Output:
         if self._stack is None:
-            return (
-                super().step(detail, batch, steering)._replace(batch=lambda: batch)
-            )  # Also in a later execution.
+            # It may be asked for in a later execution, which has a stack.
+            return super().step(detail, batch, steering)._replace(batch=lambda: batch)
         output = self._from_stack([batch], [detail], steering)
         return output._replace(batch=functools.partial(_sliced, self._stack, batch))
 

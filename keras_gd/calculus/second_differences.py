@@ -23,7 +23,7 @@ def hessian(problem: Problem, x: np.ndarray) -> np.ndarray:
     center = f(x)
     sizes = differences.sizes(f, x, center, eps, nearest)
     if problem.method != "function":
-        return _Surface(f, x, abs(center), eps, nearest).hessian(eps ** (1 / 6) * sizes)
+        return _Surface(f, x, abs(center), eps, nearest).hessian(sizes)
     matrix = differences.columns(differences.gradients(problem), x, sizes, eps, nearest, x.shape)
     matrix += matrix.T
     matrix /= 2
@@ -56,16 +56,17 @@ class _Surface:
     eps: float
     nearest: Field
 
-    def hessian(self, usual_steps: np.ndarray) -> np.ndarray:
-        widest = self.eps ** (1 / 6) * abs(self.x).max()
-        trials = [self._along_axis(j, step, widest) for j, step in enumerate(usual_steps)]
+    def hessian(self, sizes: np.ndarray) -> np.ndarray:
+        unit, is_cut = self.eps ** (1 / 6), sizes < np.maximum(abs(self.x), 1)
+        widest = np.where(is_cut, 0, unit * abs(self.x).max())  # A cut has found the scale already.
+        trials = list(map(self._along_axis, itertools.count(), unit * sizes, widest))
         steps, diagonal, *_ = np.transpose(trials)
         matrix, rises = np.diag(diagonal.astype(self.x.dtype)), abs(diagonal) * steps**2
 
         def step(own: int, other: int) -> float:
             """Shorter for a number that is tiny by nature, such as a diode's current."""
             share = np.sqrt((self.height + UNEVEN * (rises[other] or math.inf)) / rises[own])
-            return np.fmin(steps[own], max(share * steps[own], self.eps ** (1 / 6) * abs(self.x[own])))
+            return np.fmin(steps[own], max(share * steps[own], unit * abs(self.x[own])))
 
         for i, j in itertools.combinations(range(len(steps)), 2):
             whole, half = (self._entry(i, j, step(i, j) / parts, step(j, i) / parts) for parts in (1, 2))

@@ -13,6 +13,7 @@ from keras_gd.support.arrays import Variable
 
 REAL_FALL = 0.05  # Of the first loss.
 FAR_RISE = 2.0  # Of the first loss.
+BURST = 100.0  # Of the first loss. Early losses so high may be a blow-up, and not the start.
 NOISE_MARGIN = 4.0  # Standard errors.
 OPENING = 8  # The batches that stand for the start.
 
@@ -113,7 +114,7 @@ class LossTrend:
         if self.count < 5 or np.any(np.diff(self.tail) <= 0):
             # Short of a steady climb, it takes more than one easy first batch or one hard last batch.
             opening = self.head[: max(1, min(self.period or OPENING, OPENING, self.count // 2))]
-            start = max(self.before_spike(opening))
+            start = max(self.before_spike(opening) if max(opening) > BURST * start else opening)
             mean = self.level
             if self._dips + self._has_dipped(mean) > self._epochs / 2:  # The first batches are the easy ones.
                 start = max(start, self._first_level)

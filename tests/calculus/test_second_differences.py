@@ -62,3 +62,10 @@ def test_terms_that_cancel_in_float32(shape):
 def test_a_number_at_zero_on_the_scale_of_the_others():
     found = calculus.hessian(lambda x: -4e14 / np.linalg.norm(x), [7e6, 0, 0], "central")
     assert_allclose(found * 7e6**3 / 4e14, np.diag([-2, 1, 1]), atol=1e-4)
+
+
+def test_a_weak_curvature_does_not_lengthen_the_step_across_a_narrow_feature():
+    def f(x):
+        return 5 + x[0] * np.tanh((x[1] - 1e6) / 30) + 1e-12 * (x[1] - 1e6) ** 2
+
+    assert_allclose(calculus.hessian(f, [2, 1e6], "central"), [[0, 1 / 30], [1 / 30, 0]], atol=1e-7)

@@ -369,3 +369,9 @@ def test_a_blow_up_at_the_second_update_is_not_the_start():
     done = StopWhen()
     fit_epochs_of_losses([1, *np.geomspace(1e7, 1e5, 59)], done, steps=20)
     assert done.status == "diverged"
+
+
+def test_one_easy_first_batch_is_not_the_start():
+    done = StopWhen()
+    fit_epochs_of_losses([0.1, *np.geomspace(1, 0.6, 59)], done, steps=60)
+    assert done.status == "exhausted"

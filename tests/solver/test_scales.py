@@ -5,7 +5,7 @@ import pytest
 import scipy.optimize
 import tensorflow as tf
 
-from keras_gd import GD, calculus, minimize, stop
+from keras_gd import GD, calculus, minimize, minimize_many, stop
 from keras_gd.problem import Problem
 
 
@@ -104,7 +104,12 @@ def test_a_float32_constant_that_costs_standard_errors_is_named(constant, status
 def test_a_fit_that_runs_off_to_a_limit_is_no_success(start, status):
     doses = np.geomspace(1e-3, 0.1, 20)
     rates = 120 * doses / (0.02 + doses) + np.random.default_rng(0).normal(0, 2, 20)
-    result = minimize(lambda p: tf.reduce_sum((p[0] * doses / (p[1] + doses) - rates) ** 2), start)
+
+    def f(p):
+        return tf.reduce_sum((p[0] * doses / (p[1] + doses) - rates) ** 2)
+
+    result = minimize(f, start)
+    assert minimize_many(f, [start, [90, 0.03]]).results[0].status == status
     assert result.status == status and ("run off" in result.message) == (abs(result.x[0]) > 1e6)
 
 

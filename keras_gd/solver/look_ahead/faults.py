@@ -146,10 +146,8 @@ def pole_at_zero(scout: Scout, look: Look, point: Point, origin: Origin) -> Look
 
 def coarse_x(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """x was given in float64, but f's constants made it float32, which may be too coarse, as for a date."""
-    eps = scout.space.eps
-    least = (
-        CLEAR_GAIN * abs(point.f) + 100 * eps * abs(origin.f - point.f) + 0.01
-    )  # An exact fit has no scale.
+    eps, floor = scout.space.eps, 0.01  # At an exact fit from a good start, f has no scale.
+    least = CLEAR_GAIN * abs(point.f) + 100 * eps * abs(origin.f - point.f) + floor
     for side in 1, -1:
         look, probe = scout.probe(look, point.x * (1 + side * eps * np.sign(scout.pattern)))
         look = scout.found(look, probe.f - point.f > least, Finding.COARSE)
