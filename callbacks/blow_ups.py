@@ -13,7 +13,7 @@ from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.session import Session
 from keras_gd.callbacks.probe.step import optimizers_of
-from keras_gd.stop.verdict import is_large_fall
+from keras_gd.stop.verdict import BURST, is_large_fall
 from keras_gd.support import keras_internals as internals
 
 MANY_TIMES = 10
@@ -65,16 +65,19 @@ class Judge:
         is_enough = samples >= LEAST_SAMPLES or len(self._pool) == self._session.params.get("steps")
         if math.isfinite(loss) and not is_enough:
             return None
-        opening, *later = (one.loss or 0 for one, _ in self._pool)
-        self._batches, self._pool = [batch for _, batch in self._pool], []
+        self._batches = [batch for _, batch in self._pool]
         if math.isnan(self.first):
-            # The later of several batches may hold a blow-up already.
-            start = self._loss_at(good) if len(self._batches) > 1 else None
-            if start is None and 0 < MANY_TIMES**2 * opening < min(later, default=0):
-                start = opening  # A custom step's batches cannot be tried again.
-            finite = [one for one in (loss, start) if one is not None and math.isfinite(one)]
+            finite = [one for one in (loss, self._start(good)) if one is not None and math.isfinite(one)]
             self.first = self.level = min(finite, default=math.nan)
+        self._pool = []
         return loss
+
+    def _start(self, good: Snapshot) -> float | None:
+        """The loss before the first update, as the later of several batches may hold a blow-up already."""
+        opening, *later = (row.loss or 0 for row, _ in self._pool)
+        start = self._loss_at(good) if later else None
+        # A custom step's batches cannot be tried again.
+        return opening if start is None and 0 < BURST * opening < min(later, default=0) else start
 
     def _loss_at(self, state: Snapshot) -> float | None:
         return sample.loss_at(self._session, state, [batch and batch() for batch in self._batches])

@@ -14,35 +14,29 @@ from keras_gd.support.arrays import Variable
 class Rate:
     """Gives each update a pair (a, b), for the rate a·(the optimizer's own) + b."""
 
-    def __init__(self, optimizer: keras.Optimizer, callbacks: Sequence[keras.callbacks.Callback]) -> None:
-        self._optimizer = optimizer
+    def __init__(self, model: keras.Model, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        self._model = model  # A callback may give it another optimizer.
+        self._variables_of = functools.lru_cache(1)(_rate_variables)
         self._is_overwritten = any(map(_ignores_the_rate, callbacks))
         self._schedule: Callable[[int], float] | None = None
         self._replaces = False
         self.may_cut = False
         self._cuts = 1.0
 
-    def move_to(self, optimizer: keras.Optimizer) -> None:
-        """It is another after a `compile` within the `fit`."""
-        self._optimizer = optimizer
-        vars(self).pop("_variables", None)
-
     def follow(self, schedule: Callable[[int], float], replaces: bool) -> None:
         """`schedule(n)` replaces or scales the optimizer's rate, n updates after those heard."""
         if self._schedule is not None:
             raise ValueError("A `fit` takes one `Schedule`. Received two.")
-        if replaces and internals.is_several(self._optimizer):
+        if replaces and internals.is_several(self._model.optimizer):
             raise ValueError(
                 "A `Schedule` that gives the rate itself would give all of a `MultiOptimizer` the same. "
                 'Pass a name such as "cosine", which scales each rate, or give each its own schedule.'
             )
         self._schedule, self._replaces = schedule, replaces
 
-    @functools.cached_property
+    @property
     def _variables(self) -> list[Variable]:
-        """The rates, if all are variables."""
-        rates = list(map(internals.rate_variable, internals.movers(self._optimizer)))
-        return [] if any(rate is None for rate in rates) else rates
+        return self._variables_of(self._model.optimizer)
 
     @property
     def _is_cut_in_place(self) -> bool:
@@ -68,6 +62,12 @@ class Rate:
     def steering(self, ahead: int) -> tuple[float, float]:
         value = self._cuts * (1.0 if self._schedule is None else self._schedule(ahead))
         return (0.0, value) if self._replaces else (value, 0.0)
+
+
+def _rate_variables(optimizer: keras.Optimizer) -> list[Variable]:
+    """The rates, if all are variables."""
+    rates = list(map(internals.rate_variable, internals.movers(optimizer)))
+    return [] if any(rate is None for rate in rates) else rates
 
 
 def _ignores_the_rate(callback: keras.callbacks.Callback) -> bool:

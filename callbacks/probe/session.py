@@ -53,7 +53,7 @@ class Session:
         self.averages = Averages(model, self.callbacks)
         internals.skip_idle_batch_ends()
         self.driver, self.count = driver_for(model), Count(model.optimizer)
-        self.rate = Rate(model.optimizer, self.callbacks)
+        self.rate = Rate(model, self.callbacks)
         self.trend = LossTrend(params.get("steps"))
         self.listeners: list[Listener] = []
         self.sample: list[Any] = []
@@ -122,7 +122,6 @@ class Session:
 
     def cut_rate(self, factor: float) -> None:
         self.driver.attach()
-        self.rate.move_to(self.model.optimizer)
         self.rate.cut(factor)
 
     def _follow_compile(self) -> None:
@@ -132,7 +131,6 @@ class Session:
         self.deliver()
         self.driver.attach()
         self._optimizer = self.model.optimizer
-        self.rate.move_to(self._optimizer)
         self.count.follow(self._optimizer)
         if self.steps:
             self.build()

@@ -96,7 +96,7 @@ def check_gradient(
 def _yardsticks(x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """For each coordinate, the slope at which it would matter as much as any other. Units may differ."""
     most = np.max(abs(slopes * np.where(x == 0, 1, x)), initial=0, where=np.isfinite(slopes))
-    return np.fmax(abs(slopes), most / np.maximum(abs(x), 1))
+    return np.fmax(abs(slopes), most / differences.usual_sizes(x))
 
 
 def _measured(problem: Problem, given: np.ndarray) -> np.ndarray:
@@ -106,7 +106,9 @@ def _measured(problem: Problem, given: np.ndarray) -> np.ndarray:
     measures, places = np.zeros((3, len(x))), np.arange(len(x))
     for central, power in (False, 1 / 2), (True, 1 / 3):
         sizes = (
-            differences.sizes(problem.value, x, center, eps, nearest) if central else np.maximum(abs(x), 1)
+            differences.sizes(problem.value, x, center, eps, nearest)
+            if central
+            else differences.usual_sizes(x)
         )
         steps = eps**power * sizes[places].astype("float64")
         measures[0, places] = slopes = np.array(

@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_gd.problem import Problem
 from keras_gd.problem.differences import is_small, slope, smooth_sizes
-from keras_gd.problem.smoothness import Field, is_smooth, line, pattern, smooth_size
+from keras_gd.problem.smoothness import Field, Line, is_smooth, line, pattern, smooth_size
 from keras_gd.support.arrays import Array
 
 # Up to so many coordinates, each is moved on its own by a step that suits it: always, or if f is rough.
@@ -25,10 +25,18 @@ def gradients(problem: Problem) -> Field:
     return field
 
 
+def usual_sizes(x: np.ndarray) -> np.ndarray:
+    """A small coordinate may be only near 0, where a step of its own size would drown in rounding."""
+    return np.maximum(abs(x), 1.0)
+
+
 def sizes(field: Field, x: np.ndarray, center: Array, eps: float, nearest: Field) -> np.ndarray:
-    """The distances that the coordinates' steps are shares of. A small coordinate may be only near 0, where
-    a step of its own size would drown in rounding, so the search starts at 1 or more."""
-    return smooth_sizes(field, x, center, eps, nearest, np.maximum(abs(x), 1.0))
+    """The distances that the coordinates' steps are shares of."""
+    return smooth_sizes(field, x, center, eps, nearest, usual_sizes(x))
+
+
+def _joint_line(problem: Problem, x: np.ndarray) -> Line:
+    return line(problem.value, x, usual_sizes(x) * pattern(len(x)), problem.function.nearest)
 
 
 def needs_own_steps(problem: Problem) -> bool:
@@ -36,15 +44,12 @@ def needs_own_steps(problem: Problem) -> bool:
     x = problem.start
     if not FEW < len(x) <= SEVERAL:
         return len(x) <= FEW
-    joint = line(problem.value, x, np.maximum(abs(x), 1) * pattern(len(x)), problem.function.nearest)
-    return not is_smooth(joint, problem.first_value, problem.eps)
+    return not is_smooth(_joint_line(problem, x), problem.first_value, problem.eps)
 
 
 def rough_sizes(problem: Problem, x: np.ndarray) -> np.ndarray:
     """`sizes` from a few calls of f however long x is: all are cut alike."""
-    sizes = np.maximum(abs(x), 1.0)
-    joint = line(problem.value, x, sizes * pattern(len(x)), problem.function.nearest)
-    return sizes * smooth_size(joint, problem.value(x), problem.eps, 1.0)
+    return usual_sizes(x) * smooth_size(_joint_line(problem, x), problem.value(x), problem.eps, 1.0)
 
 
 def step_along(sizes: np.ndarray, direction: np.ndarray, share: float) -> float:

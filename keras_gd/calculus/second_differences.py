@@ -57,7 +57,7 @@ class _Surface:
     nearest: Field
 
     def hessian(self, sizes: np.ndarray) -> np.ndarray:
-        unit, is_cut = self.eps ** (1 / 6), sizes < np.maximum(abs(self.x), 1)
+        unit, is_cut = self.eps ** (1 / 6), sizes < differences.usual_sizes(self.x)
         widest = np.where(is_cut, 0, unit * abs(self.x).max())  # A cut has found the scale already.
         trials = list(map(self._along_axis, itertools.count(), unit * sizes, widest))
         steps, diagonal, *_ = np.transpose(trials)
@@ -69,7 +69,8 @@ class _Surface:
             return np.fmin(steps[own], max(share * steps[own], unit * abs(self.x[own])))
 
         for i, j in itertools.combinations(range(len(steps)), 2):
-            whole, half = (self._entry(i, j, step(i, j) / parts, step(j, i) / parts) for parts in (1, 2))
+            step_i, step_j = step(i, j), step(j, i)
+            whole, half = self._entry(i, j, step_i, step_j), self._entry(i, j, step_i / 2, step_j / 2)
             matrix[i, j] = matrix[j, i] = _extrapolated(whole, half)
         return matrix
 

@@ -168,17 +168,13 @@ class RuleOptimizer(PatientOptimizer):
     def _update(self) -> Update:
         """For the settings of now: a user may change any of them between two calls."""
         workings, rule, options = self._workings, self.rule, self.options
-        pairs = list(zip(workings.targets, internals.built_for(self), strict=True))
+        variables, frozen = internals.built_for(self), []
+        pairs = zip(workings.targets, variables, strict=True)
         constraints = {target: v.constraint for target, v in pairs if v.constraint is not None and target}
-        moves_absent = options.ema_overwrite_frequency or options.gradient_accumulation_steps
-        frozen = [target for target, v in pairs if not v.trainable and target] if moves_absent else []
-        last = workings.update
-        if last and (last.rule, last.options, last.constraints, last.frozen) == (
-            rule,
-            options,
-            constraints,
-            frozen,
-        ):
+        if options.ema_overwrite_frequency or options.gradient_accumulation_steps:  # These move absent ones.
+            frozen = [t for t, v in zip(workings.targets, variables, strict=True) if t and not v.trainable]
+        last, settings = workings.update, (rule, options, constraints, frozen)
+        if last and (last.rule, last.options, last.constraints, last.frozen) == settings:
             return last
         targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
         checks.has_state(targets, rule, options)

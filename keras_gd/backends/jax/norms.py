@@ -16,8 +16,9 @@ type Pair = tuple[Array, Array | None]  # An array, and the origin to measure it
 @jax.jit
 def of_each(arrays: list[Array], origins: list[Array] | None) -> Array:
     pairs = list(zip(arrays, origins or [None] * len(arrays), strict=True))
-    kinds = list(map(_kind, arrays))
-    tiny, middling, large = ([i for i, own in enumerate(kinds) if own == kind] for kind in range(3))
+    tiny = [i for i, x in enumerate(arrays) if _can_join(x)]
+    middling = [i for i, x in enumerate(arrays) if x.size < LARGE and not _can_join(x)]
+    large = [i for i, x in enumerate(arrays) if x.size >= LARGE]
     # On another device, a branch waits for the host.
     separately = _quickly if jax.default_backend() == "cpu" else _scaled
     # An array of zeros must not cost a large one its second pass.
@@ -26,10 +27,9 @@ def of_each(arrays: list[Array], origins: list[Array] | None) -> Array:
     return jnp.concatenate(norms)[np.argsort(tiny + middling + large)]
 
 
-def _kind(x: Array) -> int:
-    """0, 1 or 2, by size. JAX refuses to join arrays that are sharded explicitly."""
-    can_join = x.size < TINY and not jax.typeof(x).sharding.mesh.explicit_axes
-    return 0 if can_join else 1 if x.size < LARGE else 2
+def _can_join(x: Array) -> bool:
+    """JAX refuses to join arrays that are sharded explicitly."""
+    return x.size < TINY and not jax.typeof(x).sharding.mesh.explicit_axes
 
 
 def _real(x: Array, origin: Array | None) -> Array:
