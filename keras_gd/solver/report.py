@@ -5,7 +5,7 @@ import numpy as np
 from keras_gd.problem import Problem
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Ending
-from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, clear_gain, relative_move
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, clear_gain, has_risen, relative_move
 from keras_gd.solver.loop import Loop
 from keras_gd.solver.methods.descent import LBFGS, sizes
 from keras_gd.solver.result import Result, Trace
@@ -46,6 +46,7 @@ _RUN_OFF = (
     "numbers of x have run off towards infinity, where f only nears a limit. Give `bounds`, or a start of "
     "the right size; or the data may suit a simpler model."
 )
+_SMALLER_RATE = "The steps overshoot: try a smaller `learning_rate`, or the default method."
 _FIXED_OBJECTIONS = {
     Finding.COARSE: _COARSE,
     Finding.EDGE: _EDGE,
@@ -107,6 +108,8 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
     if ending is Ending.BUDGET:
         other = "" if loop.method.reads_f else ", another `learning_rate`, or the default method"
         advice = f"To go on, start from x, or try a larger `stop.max_iterations`{other}."
+        if has_risen(loop.space, outcome.answer, outcome.course.origin):
+            advice = f"{_rise(outcome)}. If that is more than a swing, try a smaller `learning_rate`."
         return Status.EXHAUSTED, f"{reasons}. {advice}"
     reason = reasons if ending is Ending.RULE else "No further step lowers f"
     if outcome.look.finding == Finding.NOTHING:
@@ -134,13 +137,17 @@ def _objection(problem: Problem, loop: Loop, outcome: Outcome) -> str:
         return _WRONG_FUNCTION if problem.method == "function" else _WRONG_AUTODIFF
     if look.finding in _FIXED_OBJECTIONS:
         return _FIXED_OBJECTIONS[look.finding]
+    if look.finding == Finding.ABOVE_START:
+        return f"{_rise(outcome)}. {_SMALLER_RATE}"
     found = f"a look ahead lowers f from {outcome.answer.f:.6g} to {look.seen.f:.6g}."
     if problem.traced and _loses_gradient(loop, outcome):
         return f'{found} The gradient is not finite just past x. {_SINGULAR}, or pass gradient="central".'
+    if has_risen(loop.space, outcome.answer, outcome.course.origin) or _was_thrown(loop, outcome):
+        return f"{found} {_SMALLER_RATE}"
     if look.finding == Finding.LOWER_OFF_THE_GRADIENT:
         return f"{found} x may be a saddle, a maximum, a kink or a plateau: try another start."
     if not loop.method.reads_f and _overshoots(loop, outcome):
-        return f"{found} The steps overshoot: try a smaller `learning_rate`, or the default method."
+        return f"{found} {_SMALLER_RATE}"
     advice = [] if loop.method.reads_f else ["a larger `learning_rate`"]
     if outcome.course.ending == Ending.RULE:
         advice.append("a tighter `stop`")
@@ -154,6 +161,18 @@ def _loses_gradient(loop: Loop, outcome: Outcome) -> bool:
     step = CLEAR_MOVE * sizes(ONE, x, outcome.course.origin) * np.sign(g)
     points = outcome.look.seen, loop.point(loop.space.nearest(ONE, x - step))
     return any(np.isfinite(point.f) and not np.isfinite(point.g).all() for point in points)
+
+
+def _rise(outcome: Outcome) -> str:
+    run, first = outcome.course.run, outcome.course.origin.f
+    return f"f rose from {first:.6g} to {run.point.f:.6g} in {int(run.record.iteration)} updates"
+
+
+def _was_thrown(loop: Loop, outcome: Outcome) -> bool:
+    """Whether a number has grown onto a plateau: the way back gains far more than the slope promises."""
+    (x, f, g), seen = outcome.answer, outcome.look.seen
+    has_grown = np.any(abs(x) > 2 * np.maximum(abs(seen.x), outcome.course.origin.size))
+    return not loop.method.reads_f and has_grown and f - seen.f > 100 * abs(np.dot(g, x - seen.x))
 
 
 def _overshoots(loop: Loop, outcome: Outcome) -> bool:
@@ -177,8 +196,5 @@ def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) 
         return f"The gradient is not finite {where}. {_SINGULAR}, or try another start{rate}. {_BEST}"
     if not updates:
         return f"f is {f} at the start. Check its data for NaN, or choose an `x0` where it is finite."
-    if ending is Ending.ROSE:
-        what = f"f rose from {outcome.course.origin.f:.6g} to {f:.6g} in {updates} updates"
-    else:
-        what = f"f is {f} at update {updates}"
+    what = _rise(outcome) if ending is Ending.ROSE else f"f is {f} at update {updates}"
     return f"{what}. Try a smaller `learning_rate`, or the default method, which needs none. {_BEST}"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_gd import GD, AutoGD, LineSearchGD, Momentum, Subgradient, minimize, stop
+from keras_gd import GD, AutoGD, LineSearchGD, Momentum, Subgradient, minimize, minimize_many, stop
 from tests.solver.problems import START, rosenbrock
 
 METHODS = [None, LineSearchGD(), Subgradient()]
@@ -310,3 +310,29 @@ def test_auto_gd_that_has_left_its_best_point_is_told_to_slow_down():
 def test_a_run_off_to_infinity_does_not_claim_that_f_has_no_bound():
     result = minimize(lambda x: 1 / x, 1)
     assert result.status == "diverged" and "as long as x grows" in result.message
+
+
+@pytest.mark.parametrize(("start", "rate"), [([1, 0], 0.1), ([1, 0], 0.01), ([1, -1], 0.01)])
+def test_a_step_that_throws_x_onto_a_plateau_is_no_success(start, rate):
+    t = np.linspace(0, 10, 21)
+
+    def f(p):
+        return tf.reduce_sum((p[0] * tf.exp(-p[1] * t) - 5 * np.exp(-0.3 * t)) ** 2)
+
+    result = minimize(f, start, GD(rate))
+    assert result.x[1] > 100 and result.status == "stalled" and "smaller `learning_rate`" in result.message
+
+
+def test_a_minimum_above_the_start_is_no_success():
+    def f(x):
+        return tf.minimum(x**2, (x + 9) ** 2 / 100 + 2)
+
+    result = minimize(f, 1, GD(5))
+    assert result.x == pytest.approx(-9) and result.status == "stalled"
+    assert "f rose from 1 to 2" in result.message
+    assert minimize_many(f, [1, -8], GD(5)).results[1].success
+
+
+def test_a_budget_that_ends_a_rise_names_it():
+    result = minimize(lambda x: x**2, 1, GD(1.1), stop=stop.max_iterations(20))
+    assert result.status == "exhausted" and f"f rose from 1 to {1.2**40:.6g}" in result.message

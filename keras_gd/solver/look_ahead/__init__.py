@@ -41,6 +41,7 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
         faults.jump: True,
         faults.pole_at_zero: True,
         faults.run_off: True,
+        faults.above_start: True,
     }
     point, value = Point(*(xp.cast(part, "float64") for part in point)), problem.value
     if traced is None:

@@ -4,7 +4,15 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_GAIN, CLEAR_MOVE, Finding, Look, Scout, clear_gain
+from keras_gd.solver.look_ahead.scout import (
+    CLEAR_GAIN,
+    CLEAR_MOVE,
+    Finding,
+    Look,
+    Scout,
+    clear_gain,
+    has_risen,
+)
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import sizes
 from keras_gd.support.arrays import Array
@@ -170,3 +178,10 @@ def run_off(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         return scout.found(look, is_limit, Finding.RUN_OFF)
 
     return xp.when(xp.largest(is_far), test, look, point, is_far, least)
+
+
+def above_start(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
+    """A long step can throw x so far that nothing nearby is lower. The start still is."""
+    xp = scout.xp
+    is_elsewhere = xp.largest((abs(point.x) - origin.size) / sizes(xp, point.x, origin)) > CLEAR_MOVE
+    return scout.found(look, has_risen(scout.space, point, origin) & is_elsewhere, Finding.ABOVE_START)

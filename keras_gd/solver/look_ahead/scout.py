@@ -34,6 +34,7 @@ class Finding(enum.IntEnum):
     COARSE = enum.auto()  # x has too few digits.
     BRINK = enum.auto()  # f goes on to −∞ without rising.
     RUN_OFF = enum.auto()  # f nears a limit as x grows.
+    ABOVE_START = enum.auto()
     FLAT = enum.auto()  # f never changed, and does not nearby.
 
 
@@ -53,6 +54,11 @@ def scale_of_f(xp: Vectors, point: Point, origin: Origin) -> Array:
 
 def clear_gain(xp: Vectors, space: Space, point: Point, origin: Origin) -> Array:
     return CLEAR_GAIN * scale_of_f(xp, point, origin) + 100 * space.eps * abs(point.f)
+
+
+def has_risen(space: Space, point: Point, origin: Origin) -> Array:
+    """Under a variable's constraint, the start may be a point that is not allowed."""
+    return (point.f - origin.f > CLEAR_GAIN * abs(point.f)) & (space.constraint is None)
 
 
 def relative_move(xp: Vectors, point: Point, other: Point, origin: Origin) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, clear_gain, scale_of_f
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import reach, sizes
 from keras_gd.solver.methods.homing import Homing
@@ -20,6 +20,7 @@ BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
 LEVEL_GROUPS = 8
+SHARES, FAR_SHARES = (0.5, 0.25, 0.1, 0.03, 0.01, 0.001), 0.1 ** np.arange(4, 160)  # Of a numb coordinate.
 
 
 def from_here(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -136,10 +137,21 @@ def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Loo
     is_numb = slopes * abs(point.x) <= NUMB * scale_of_f(xp, point, origin)
     is_numb = is_numb & (abs(point.x) > CLEAR_MOVE * sizes(xp, point.x, origin))
 
-    def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
-        for share in 0.5, 0.25, 0.1, 0.03, 0.01, 0.001, 0.0:
-            look, probe = scout.probe(look, xp.where(is_numb, share * point.x, point.x))
-            look = scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT)
+    def shrunk(state: tuple[Look, Array], point: Point, origin: Origin, is_numb: Array, share: float) -> Any:
+        look, probe = scout.probe(state[0], xp.where(is_numb, share * point.x, point.x))
+        is_level = abs(probe.f - point.f) <= clear_gain(xp, scout.space, point, origin)
+        return scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT), is_level
+
+    def shrink(look: Look, *place: Any) -> Look:
+        for share in SHARES:
+            look, is_level = shrunk((look, True), *place, share)
+        look, is_level_at_zero = shrunk((look, True), *place, 0.0)
+        # The plateau may end at any scale in between.
+        goes_on = is_level & xp.no(is_level_at_zero) & (look.finding == Finding.NOTHING)
+        for share in FAR_SHARES:
+            if not np.count_nonzero(goes_on):
+                break
+            look, goes_on = xp.when(goes_on, shrunk, (look, goes_on), *place, share)
         return look
 
     return xp.when(xp.largest(is_numb), shrink, look, point, origin, is_numb)
