@@ -14,9 +14,9 @@ from keras_gd.problem.smoothness import OUTSIDE_DOMAIN
 Method = str | Callable[..., Any]
 
 
-def value_or_nan(value: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
+def value_or_nan(value: Callable[..., Any], *inputs: Any) -> Any:
     try:
-        return value(x)
+        return value(*inputs)
     except OUTSIDE_DOMAIN:
         return np.nan
 

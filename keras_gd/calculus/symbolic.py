@@ -1,5 +1,6 @@
 """Functions and gradients from SymPy's expressions."""
 
+import inspect
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
@@ -34,6 +35,10 @@ def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], C
     expression = expression.xreplace(
         {n: n.evalf(30) for n in expression.atoms(sympy.Integer) if abs(n) > 2**53}
     )
+    # SymPy's derivative of sinc divides by 0.
+    expression = expression.replace(
+        sympy.sinc, lambda u: sympy.Piecewise((1 - u**2 / 6, abs(u) < 1e-4), (sympy.sin(u) / u, True))
+    )
     # Term by term, a long sum takes time linear in its length.
     terms = sympy.Add.make_args(expression)
     pairs = [(term, symbol) for term in terms for symbol in sympy.ordered(term.free_symbols)]
@@ -55,7 +60,7 @@ def from_sympy(expression: Any, symbols: Any) -> tuple[Callable[[Any], float], C
 def _numeric(sympy: Any, symbols: list[Any], parts: Iterable[Any]) -> Callable[[Any], np.ndarray]:
     names = sympy.symbols(f"x:{len(symbols)}", real=True)  # `lambdify` is quadratic in its dummies.
     renamed = dict(zip(symbols, names, strict=True))
-    function = sympy.lambdify([names], [part.xreplace(renamed) for part in parts], docstring_limit=0)
+    function = _lambdified(sympy, [names], [part.xreplace(renamed) for part in parts])
 
     def numeric(x: Any) -> np.ndarray:
         flat = np.asarray(x, "float64").ravel()
@@ -65,6 +70,15 @@ def _numeric(sympy: Any, symbols: list[Any], parts: Iterable[Any]) -> Callable[[
             return np.array(function(flat), "complex128")
 
     return numeric
+
+
+def _lambdified(sympy: Any, inputs: Any, outputs: Any) -> Callable[..., Any]:
+    """In NumPy and SciPy, or else in mpmath, which is slower but knows more special functions."""
+    for modules in None, "mpmath":
+        function = sympy.lambdify(inputs, outputs, modules, docstring_limit=0)
+        if not (unknown := sorted(inspect.getclosurevars(function).unbound)):
+            return function
+    raise ValueError(f"SymPy cannot evaluate {', '.join(unknown)} in `expression`. Write f in NumPy instead.")
 
 
 def _real_sums(values: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:

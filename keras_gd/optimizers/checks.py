@@ -1,5 +1,7 @@
 """Checks that run before an optimizer changes anything."""
 
+import inspect
+import types
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -46,6 +48,12 @@ def rate(value: Any) -> Any:
         requirement = 'a number, or a schedule such as `NamedSchedule("cosine", peak, updates)`'
         complaint = arguments.complaint("learning_rate", requirement, value)
         raise ValueError(f"{complaint}. A `Schedule` goes in the `callbacks` of `fit`.")
+    if isinstance(value, types.FunctionType):
+        try:
+            inspect.signature(value).bind()
+        except TypeError:
+            requirement = "a function without arguments, or for the step, a Keras `LearningRateSchedule`"
+            raise ValueError(arguments.complaint("learning_rate", requirement, value)) from None
     return value if callable(value) else arguments.non_negative("learning_rate", value)
 
 

@@ -52,7 +52,7 @@ def _undershoot(gaps: np.ndarray, minimum: float) -> str:
 def draw(
     ax: Any, labels: Sequence[str], curves: Sequence[np.ndarray], diverged: Sequence[bool], is_gap: bool
 ) -> None:
-    earlier = [np.asarray(line.get_ydata()) for line in ax.lines if line.get_gid() == "run"]
+    earlier = [np.asarray(line.get_ydata()) for line in style.runs(ax)]
     scale, bottom, top = _view([*earlier, *curves], [False] * len(earlier) + list(diverged), is_gap)
     ax.set_yscale(**scale)
     ax.set_ylim(bottom, top)
@@ -62,7 +62,7 @@ def draw(
         ax.plot(shown, marker="." if len(curve) <= 30 else "", **look)
         if 0 < len(finite) < len(curve):
             ax.plot(finite[-1], shown[finite[-1]], "X", color=look["color"], markersize=9)
-    lengths = [len(curve) for curve in curves]
+    lengths = [len(curve) for curve in (*earlier, *curves)]
     if max(lengths) > max(1000, 50 * min(lengths)):  # Or the short runs would vanish in the left edge.
         ax.set_xscale("symlog", linthresh=10)
         ax.set_xlim(0, 1.2 * max(lengths))

@@ -1,6 +1,7 @@
 """Level curves, with gradient arrows and paths."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from keras_gd.problem import layout as layouts
 from keras_gd.support import arguments, extras
 
 LEVELS, ARROWS = 11, 6  # Curves in all, and arrows along a side.
+DYING = 0.5  # Steps die down if the second half's are below this share of the first half's.
 GREY = "#444444"
 
 
@@ -56,14 +58,18 @@ def level_curves(
         paths = [_judged(path, surface) for path in paths]
         if limits is None:
             limits = routes.view(paths, surface.function.start.astype("float64"))
+            if ax is not None and style.runs(ax):
+                both = np.hstack([limits, [ax.get_xlim(), ax.get_ylim()]])
+                limits = np.column_stack([both.min(axis=1), both.max(axis=1)])
         across, up, values = surface.sampled(limits)
         if np.isnan(values).all():
             raise ValueError(f"f is finite nowhere within {limits.tolist()}. Pass other `limits`.")
         ax = style.axes(ax)
         shape = _frame(ax, limits, surface.names)
-        on_curves = _contours(ax, across, up, values)
-        if arrows and len(on_curves):
-            _arrows(ax, surface, on_curves, limits, shape)
+        with _replacing(ax):
+            on_curves = _contours(ax, across, up, values)
+            if arrows and len(on_curves):
+                _arrows(ax, surface, on_curves, limits, shape)
         for path in paths:
             _path(ax, path, limits)
     # The padding, in font sizes, puts the legend below the axis label however small the axes are.
@@ -82,13 +88,23 @@ def _example(paths: list[routes.Path], limits: np.ndarray | None) -> Any:
 
 
 def _judged(path: routes.Path, surface: Surface) -> routes.Path:
-    """A path is lost if it ends higher than it began, unless it converged, as it can on another f."""
-    if path.result is not None and path.result.success:
+    """A path whose steps die down may climb on purpose, or belong to another f."""
+    if path.fate or (path.result is not None and path.result.success):
         return path
-    is_finite = np.isfinite(path.points).all()
-    return path._replace(
-        is_lost=path.is_lost or not (is_finite and surface(path.points[-1]) <= surface(path.points[0]))
-    )
+    early, late = (part.max(initial=0) for part in np.array_split(path.steps, 2))
+    has_risen = not (late < DYING * early or surface(path.points[-1]) <= surface(path.points[0]))
+    return path._replace(fate="ends higher" if has_risen else "")
+
+
+@contextlib.contextmanager
+def _replacing(ax: Any) -> Iterator[None]:
+    """What is drawn here takes the place of an earlier call's curves and arrows, which would show through."""
+    for drawn in ax.findobj(lambda artist: artist.get_gid() == "surface"):
+        drawn.remove()
+    before = {*ax.collections, *ax.lines, *ax.patches}
+    yield
+    for drawn in {*ax.collections, *ax.lines, *ax.patches} - before:
+        drawn.set_gid("surface")
 
 
 def _frame(ax: Any, limits: np.ndarray, names: list[str]) -> np.ndarray:
@@ -145,7 +161,7 @@ def _arrows(ax: Any, surface: Surface, on_curves: np.ndarray, limits: np.ndarray
 
 def _path(ax: Any, path: routes.Path, limits: np.ndarray) -> None:
     points = routes.visible(path, limits)
-    look = style.line(ax, (path.label or "path") + (" (diverges)" if path.is_lost else ""))
+    look = style.line(ax, (path.label or "path") + (path.fate and f" ({path.fate})"))
     ax.plot(
         *points.T, marker="." if len(points) <= 200 else "", markersize=4, linewidth=1.3, zorder=3, **look
     )
@@ -153,7 +169,7 @@ def _path(ax: Any, path: routes.Path, limits: np.ndarray) -> None:
     ax.plot(*points[0], marker="o", markerfacecolor="white", **ends)
     ax.plot(
         *points[-1],
-        marker="X" if path.is_lost else "*",
+        marker="X" if path.fate else "*",
         markersize=11,
         markeredgecolor="black",
         markeredgewidth=0.5,

@@ -21,7 +21,11 @@ class Path(NamedTuple):
     label: str
     points: np.ndarray
     result: Result | None
-    is_lost: bool = False
+    fate: str = ""  # In words, if the view does not follow it to its end.
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.hypot(*np.diff(self.points, axis=0).T)
 
 
 def read(paths: Any) -> list[Path]:
@@ -41,14 +45,14 @@ def _path(label: str, run: Any) -> Path:
                 "a `Result` or an array with a row of two numbers a point, or a list or dict of those"
             )
             raise ValueError(arguments.complaint("paths", requirement, run))
-        return Path(label, points.astype("float64"), None)
+        return Path(label, points.astype("float64"), None, "" if np.isfinite(points).all() else "diverges")
     leaves = [np.reshape(leaf, (len(leaf), -1)) for leaf in keras.tree.flatten(style.trace_of(run).x)]
     parts = [
         part for leaf in leaves for part in ([leaf.real, leaf.imag] if np.iscomplexobj(leaf) else [leaf])
     ]
     points = np.concatenate([part.astype("float64") for part in parts], axis=1)
     require_two(points.shape[1])
-    return Path(label, points, run, run.status == Status.DIVERGED)
+    return Path(label, points, run, "diverges" if run.status == Status.DIVERGED else "")
 
 
 def require_two(size: int) -> None:
@@ -73,8 +77,8 @@ def view(paths: Sequence[Path], center: np.ndarray) -> np.ndarray:
     """(low, high) for each axis: around the sound paths, and the first steps of those that diverge."""
     core = np.concatenate([_sound_part(path) for path in paths] or [center[None]])
     extent = np.ptp(core, axis=0).max() or abs(core).max() or 1.0
-    reach = extent * (3 if all(path.is_lost for path in paths) else 1)
-    escapes = [path.points[: len(_sound_part(path)) + ESCAPE] for path in paths if path.is_lost]
+    reach = extent * (3 if all(path.fate for path in paths) else 1)
+    escapes = [path.points[: len(_sound_part(path)) + ESCAPE] for path in paths if path.fate]
     points = np.concatenate([core, *escapes])
     points = points[abs(points - core.mean(axis=0)).max(axis=1) <= reach]
     middle, spans = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0)
@@ -87,14 +91,19 @@ def view(paths: Sequence[Path], center: np.ndarray) -> np.ndarray:
 
 
 def _sound_part(path: Path) -> np.ndarray:
-    if not path.is_lost:
+    if not path.fate:
         return path.points
     if path.result is None:
         return path.points[:1]
     trace = style.trace_of(path.result)
     best = int(np.argmin(np.nan_to_num(trace.fun[trace.iterations], nan=np.inf)))
-    has_fallen_away = best == len(path.points) - 1
-    return path.points[: 1 if has_fallen_away else best + 1]
+    return _around_the_turn(path) if 0 < best == len(path.points) - 1 else path.points[: best + 1]
+
+
+def _around_the_turn(path: Path) -> np.ndarray:
+    """A path that falls away may first slow down at a saddle. It is followed as far again from there."""
+    distances = np.hypot(*(path.points - path.points[np.argmin(path.steps)]).T)
+    return path.points[: np.flatnonzero(distances <= distances[0]).max() + 1]
 
 
 def visible(path: Path, limits: np.ndarray) -> np.ndarray:
@@ -102,7 +111,7 @@ def visible(path: Path, limits: np.ndarray) -> np.ndarray:
     middle, spans = limits.mean(axis=1), np.ptp(limits, axis=1)
     points = path.points[np.isfinite(path.points).all(axis=1)]
     distances = abs((points - middle) / spans).max(axis=1)
-    if path.is_lost:
+    if path.fate:
         end = np.flatnonzero(distances <= 0.5).max(initial=0) + 2
         points, distances = points[:end], distances[:end]
     # A point far outside keeps its direction, at a distance that Matplotlib can compute with.

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gd import stop
 from keras_gd.calculus import curvature
-from keras_gd.calculus.setting import Method
+from keras_gd.calculus.setting import Method, value_or_nan
 from keras_gd.optimizers import GD
 from keras_gd.plots import curves, style
 from keras_gd.problem import Problem
@@ -19,6 +19,7 @@ from keras_gd.status import Status
 from keras_gd.support import arguments
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
+NEGLIGIBLE = 1e-12  # Times the stable limit at the start: where the search for smaller rates ends.
 DYING = 0.5  # Swings die down if the second half's are below this share of the first half's.
 TAIL = 6  # If so many last values rise, a longer run shows where they lead.
 CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.
@@ -74,28 +75,40 @@ def learning_rates(
     if not np.isfinite(problem.first_value):
         raise ValueError(f"f is {problem.first_value} at the start. Choose an `x0` where it is finite.")
 
-    def solved(optimizer: Any, iterations: int = iterations) -> Result:
+    # A rate that diverges may take x where `math.log` raises an error.
+    tolerant = f if problem.method == "autodiff" else functools.partial(value_or_nan, f)
+
+    def solved(*optimizers: Any, iterations: int = iterations) -> Result:
+        """Each optimizer goes on from where the last one ended."""
         with problem.function.restoring(), contextlib.ExitStack() as stack:
             stack.callback(problem.side_effects())
-            budget = stop.max_iterations(iterations)
-            return minimize(f, x0, optimizer, args=args, gradient=gradient, stop=budget, trace=True)
+            x, budget = x0, stop.max_iterations(iterations)
+            for own in optimizers:
+                result = minimize(tolerant, x, own, args=args, gradient=gradient, stop=budget, trace=True)
+                x = x0 if problem.function.variables else result.x
+            return result
+
+    def at(rate: float) -> Any:
+        return type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate})
 
     @functools.cache
     def curve(rate: float) -> Curve:
-        own = type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate})
-        result = solved(own)
+        result = solved(at(rate))
         values = style.trace_of(result).fun
         is_rising = len(values) > TAIL and all(np.diff(values[-TAIL:]) > 0)
-        return Curve(
-            values, _has_blown_up(result) or (is_rising and _has_blown_up(solved(own, 10 * iterations)))
+        has_diverged = _has_blown_up(result) or (
+            is_rising and _has_blown_up(solved(at(rate), iterations=10 * iterations))
         )
+        return Curve(values, has_diverged)
+
+    def bottom(*earlier: float) -> float:
+        """How far L-BFGS lowers f, from the start or after a run at a rate. It takes no constraints."""
+        is_free = all(variable.constraint is None for variable in problem.function.variables)
+        return solved(*map(at, earlier), None).fun if is_free else np.nan
 
     rates = _default_rates(problem, optimizer, curve) if rates is None else _checked(rates)
     runs = [curve(rate) for rate in rates]
-    # The best of these rates may itself be poor, so L-BFGS shows how far f can fall. It takes no constraints.
-    is_free = all(variable.constraint is None for variable in problem.function.variables)
-    lowest = solved(None).fun if is_free else problem.first_value
-    verdicts = _verdicts(rates, runs, lowest)
+    verdicts = _verdicts(rates, runs, bottom)
     ax = style.axes(ax)
     labels = [f"ε = {rate:.3g}: {verdict}" for rate, verdict in zip(rates, verdicts, strict=True)]
     curves.draw(ax, labels, [run.values for run in runs], [run.has_diverged for run in runs], is_gap=False)
@@ -126,27 +139,36 @@ def _default_rates(problem: Problem, optimizer: Any, curve: Callable[[float], Cu
         raise ValueError(f"The sharpness at `x0` is {sharpness:.3g}, which suggests no rates. Pass `rates`.")
     larger = [_short(1.2 * limit / sharpness * 2**doublings) for doublings in range(DOUBLINGS)]
     large = next((rate for rate in larger if curve(rate).has_diverged), larger[-1])
+    while large * sharpness > NEGLIGIBLE and curve(_short(large / 2)).has_diverged:  # f gets sharper.
+        large = _short(large / 2)
     middle = min((_short(large / factor) for factor in (2, 3, 10, 30)), key=lambda rate: curve(rate).end)
-    return [_short(0.01 / sharpness), middle, large]
+    return [_short(0.01 * min(1 / sharpness, large / limit)), middle, large]
 
 
 def _short(rate: float) -> float:
     return float(f"{rate:.2g}")
 
 
-def _verdicts(rates: Sequence[float], runs: Sequence[Curve], lowest: float) -> list[str]:
+def _verdicts(rates: Sequence[float], runs: Sequence[Curve], bottom: Callable[..., float]) -> list[str]:
     ends = [run.end for run in runs]
-    first, best, lowest = runs[0].values[0], int(np.argmin(ends)), min(lowest, *ends)
+    first, best = runs[0].values[0], int(np.argmin(ends))
+    lowest = np.nanmin([bottom(), first, *ends])  # The best of these rates may itself be poor.
+
+    def is_down(value: float, low: float) -> bool:
+        return value - low <= CLOSE * (first - low)
 
     def verdict(index: int) -> str:
+        values, end = runs[index].values, ends[index]
         if runs[index].has_diverged:
             return "diverging"
-        if ends[index] - lowest <= CLOSE * (first - lowest):
+        if is_down(end, lowest):
             return "right"
-        if ends[index] > first:
+        if end > first:
             return "too large"
+        if end < first and is_down(values[len(values) // 2], end) and is_down(end, bottom(rates[index])):
+            return "ends in a higher minimum"
         if index == best:
-            return "the best here, but slow" if ends[index] < first else "no progress"
+            return "the best here, but slow" if end < first else "no progress"
         return "too small" if rates[index] < rates[best] else "too large"
 
     return [verdict(index) for index in range(len(rates))]

@@ -9,7 +9,7 @@ from keras_gd.support import arguments, extras
 # Okabe and Ito's colours, which stay distinct under colour blindness. The dashes do so in grey too.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
 DASHES = "-", "--", "-.", ":"
-LONGEST_LEGEND = 10
+LONGEST_COLUMN, MOST_RUNS = 10, 20  # In a legend.
 
 
 def check_axes(ax: Any) -> None:
@@ -25,9 +25,14 @@ def axes(ax: Any) -> Any:
     )
 
 
+def runs(ax: Any) -> list[Any]:
+    """The lines that `line` has styled."""
+    return [drawn for drawn in ax.lines if drawn.get_gid() == "run"]
+
+
 def line(ax: Any, label: str) -> dict[str, Any]:
     """The look of the next line. Its label is never read as a formula, nor hidden for a leading `_`."""
-    index = sum(drawn.get_gid() == "run" for drawn in ax.lines)
+    index = len(runs(ax))
     text = (" " if label.startswith("_") else "") + label.replace("$", r"\$")
     colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
     return {"color": colour, "linestyle": dashes, "label": text, "gid": "run"}
@@ -35,8 +40,10 @@ def line(ax: Any, label: str) -> dict[str, Any]:
 
 def legend(ax: Any, **options: Any) -> None:
     handles, labels = ax.get_legend_handles_labels()
-    if 0 < len(handles) <= LONGEST_LEGEND:
-        ax.legend(handles, labels, fontsize="small", **options)
+    if handles and len(runs(ax)) <= MOST_RUNS:
+        ax.legend(
+            handles, labels, fontsize="small", **{"ncols": 1 + (len(handles) > LONGEST_COLUMN)} | options
+        )
 
 
 def labelled(runs: Any, is_one: bool) -> list[tuple[str, Any]]:

@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 import sympy
 from scipy.optimize import rosen, rosen_der
@@ -85,3 +86,14 @@ def test_a_real_sum_of_complex_terms():
     assert f([1.5, 0.7]) == pytest.approx(1.49 - 1.4 * np.cos(1.5))
     assert gradient([1.5, 0.7]) == pytest.approx([1.4 * np.sin(1.5), 1.4 - 2 * np.cos(1.5)])
     assert np.isnan(from_sympy(sympy.exp(sympy.I * a), [a])[0]([1.5]))
+
+
+def test_functions_that_numpy_lacks_or_gets_wrong_at_zero():
+    x = sympy.Symbol("x")
+    f, gradient = from_sympy(sympy.elliptic_k(x), x)
+    slope = (scipy.special.ellipk(0.3001) - scipy.special.ellipk(0.2999)) / 2e-4
+    assert (f(0.3), *gradient(0.3)) == pytest.approx((scipy.special.ellipk(0.3), slope))
+    f, gradient = from_sympy(sympy.sinc(x), x)
+    assert (f(0), *gradient(0), *gradient(np.pi)) == pytest.approx((1, 0, -1 / np.pi))
+    with pytest.raises(ValueError, match="cannot evaluate mathieuc"):
+        from_sympy(sympy.mathieuc(1, 2, x), x)

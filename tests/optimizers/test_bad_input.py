@@ -155,3 +155,8 @@ def test_a_variable_that_would_not_be_followed(name):
 def test_a_schedules_name_or_callback_as_the_rate(rate):
     with pytest.raises(ValueError, match="NamedSchedule"):
         GD(rate)
+
+
+def test_a_function_of_the_step_as_the_rate():
+    with pytest.raises(ValueError, match="LearningRateSchedule"):
+        GD(lambda step: 0.1 / (1 + step))

@@ -250,3 +250,48 @@ def test_a_run_below_the_given_minimum_says_so():
     assert labels(plots.convergence(result, minimum=0.01)) == [
         f"exhausted, below the minimum from {first} on"
     ]
+
+
+def verdicts(*arguments, **options):
+    return [label.split(": ")[1] for label in labels(plots.learning_rates(*arguments, **options))]
+
+
+@pytest.mark.parametrize(
+    ("f", "x0"),
+    [(lambda x: math.sqrt(1 + (x - 10) ** 2), 0), (lambda x: x - math.log(x), 2), (math.cosh, 2)],
+    ids=["sharper further on", "leaves its domain", "overflows"],
+)
+def test_default_rates_beyond_a_bowl(f, x0):
+    assert verdicts(f, x0, gradient="central") == ["too small", "right", "diverging"]
+
+
+def test_a_rate_that_settles_in_the_higher_of_two_wells_is_not_too_small():
+    found = verdicts(lambda x: x**4 - 3 * x**2 + x, 2, [1e-4, 0.05, 0.1])
+    assert found == ["too small", "ends in a higher minimum", "right"]
+
+
+def test_only_a_path_that_diverged_is_said_to():
+    points = [3, 1] * np.array([0.9, 0.5]) ** np.arange(60)[:, None]
+    ax = plots.level_curves(lambda x: -bowl(x), points)
+    assert labels(ax)[-1] == "path" and ax.get_xlim()[0] < 0
+    assert labels(plots.level_curves(bowl, points[::-1]))[-1] == "path (ends higher)"
+
+
+def test_the_view_of_an_escape_shows_the_saddle():
+    def saddle(x):
+        return x[0] ** 2 - x[1] ** 2
+
+    ax = plots.level_curves(saddle, minimize(saddle, [1, 0.001], GD(0.3), trace=True))
+    assert ax.get_xlim()[0] < 0 < 1 < ax.get_xlim()[1] and 1 < ax.get_ylim()[1] < 5
+
+
+def test_a_second_call_keeps_the_first_run_in_view():
+    ax = plots.level_curves(bowl, {"one": run(0.05)})
+    drawn = len(ax.collections)
+    plots.level_curves(bowl, {"other": run(0.05, x0=[-1, -1])}, ax=ax)
+    assert sorted(labels(ax)) == ["gradient", "one", "other"] and len(ax.collections) == drawn
+    assert ax.get_xlim()[0] < -1 and ax.get_xlim()[1] > 3
+
+
+def test_each_of_a_dozen_rates_has_its_verdict():
+    assert len(verdicts(lambda x: x**2, 1, np.logspace(-5, 0, 12), iterations=5, gradient="central")) == 12
