@@ -171,7 +171,7 @@ def _rise(outcome: Outcome) -> str:
 def _was_thrown(loop: Loop, outcome: Outcome) -> bool:
     """Whether a number has grown onto a plateau: the way back gains far more than the slope promises."""
     (x, f, g), seen = outcome.answer, outcome.look.seen
-    has_grown = np.any(abs(x) > 2 * np.maximum(abs(seen.x), outcome.course.origin.size))
+    has_grown = bool(np.any(abs(x) > 2 * np.maximum(abs(seen.x), outcome.course.origin.size)))
     return not loop.method.reads_f and has_grown and f - seen.f > 100 * abs(np.dot(g, x - seen.x))
 
 

@@ -137,21 +137,21 @@ def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Loo
     is_numb = slopes * abs(point.x) <= NUMB * scale_of_f(xp, point, origin)
     is_numb = is_numb & (abs(point.x) > CLEAR_MOVE * sizes(xp, point.x, origin))
 
-    def shrunk(state: tuple[Look, Array], point: Point, origin: Origin, is_numb: Array, share: float) -> Any:
+    def shrunk(share: float, state: tuple[Look, Array], point: Point, origin: Origin, is_numb: Array) -> Any:
         look, probe = scout.probe(state[0], xp.where(is_numb, share * point.x, point.x))
         is_level = abs(probe.f - point.f) <= clear_gain(xp, scout.space, point, origin)
         return scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT), is_level
 
     def shrink(look: Look, *place: Any) -> Look:
         for share in SHARES:
-            look, is_level = shrunk((look, True), *place, share)
-        look, is_level_at_zero = shrunk((look, True), *place, 0.0)
+            look, is_level = shrunk(share, (look, True), *place)
+        look, is_level_at_zero = shrunk(0.0, (look, True), *place)
         # The plateau may end at any scale in between.
         goes_on = is_level & xp.no(is_level_at_zero) & (look.finding == Finding.NOTHING)
         for share in FAR_SHARES:
             if not np.count_nonzero(goes_on):
                 break
-            look, goes_on = xp.when(goes_on, shrunk, (look, goes_on), *place, share)
+            look, goes_on = xp.when(goes_on, functools.partial(shrunk, share), (look, goes_on), *place)
         return look
 
     return xp.when(xp.largest(is_numb), shrink, look, point, origin, is_numb)
