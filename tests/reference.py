@@ -4,6 +4,8 @@ import numpy as np
 
 
 class Reference:
+    d = 1.0  # The rate that `AutoGD` finds.
+
     def __init__(self, w, learning_rate, **settings):
         self.w = np.array(w, np.result_type(np.asarray(w), np.float64))
         self.rate, self.settings = learning_rate, settings
@@ -13,7 +15,7 @@ class Reference:
         """One update. With `rows`, the other rows keep their weights and state."""
         old = self.w, self.m, self.v
         self.t += 1
-        decayed = self.w * (1 - self.rate * self.settings.get("weight_decay", 0))
+        decayed = self.w * (1 - self.rate * self.d * self.settings.get("weight_decay", 0))
         self.w = decayed + self.move(np.asarray(g, self.w.dtype))
         if rows is not None:
             unused = ~np.isin(np.arange(len(self.w)), rows)

@@ -123,6 +123,13 @@ class Backend:
         """The dense shape, with None for what a trace does not know."""
         return tuple(gradient.shape)
 
+    def dtype_of(self, variable: Variable) -> str:
+        return keras.backend.standardize_dtype(variable.dtype)
+
+    def after(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+        """A scope whose work waits for `values`, and so is not done if they fail."""
+        return contextlib.nullcontext()
+
     def after_checks(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
         """A scope whose work waits for the run-time checks that `gradient` and `require` put on `values`."""
         return contextlib.nullcontext()

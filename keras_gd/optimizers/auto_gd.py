@@ -14,6 +14,8 @@ from keras_gd.support import arguments
 from keras_gd.support.arrays import Array, Arrays
 
 FIRST_DISTANCE = 1e-6
+AWAY = 1e-4  # A travel of this share of a weight stands out from its rounding.
+HUGE = 1e38  # To divide by. Infinity would trip `tf.debugging.enable_check_numerics`.
 SLOW_START = 100  # Updates within which d has mostly grown to its size.
 
 
@@ -48,7 +50,7 @@ class AutoRule(UpdateRule):
 
         def move_unless(is_unseen: Array) -> Array:
             # No epsilon, which would tie the rule to the scale of the loss.
-            return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, math.inf, v)), m)
+            return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, HUGE, v)), m)
 
         move = move_unless(v == 0)
         # The same in other words, which the compiler then computes in each array's own pass.
@@ -57,13 +59,28 @@ class AutoRule(UpdateRule):
     def constrained(self, xp: Arrays, state: State, correction: Array) -> State:
         return (*state[:3], state[3] + correction)
 
+    def recalled(self, xp: Arrays, w: Array, kept: State) -> State:
+        m, v, s, last = kept
+        return m, xp.abs(v), s, xp.where(v < 0, w - last, last)
+
+    def kept(self, xp: Arrays, w: Array, state: State, new_state: State) -> State:
+        """Weight decay or a user's clipping also moves w, so its travel is best measured from its start.
+        But rounding swallows the first moves, which are summed. A negative v marks a slot with the start."""
+        (m, v, s, travel), before = new_state, state[3]
+        is_away = (xp.abs(before) > AWAY * xp.abs(w)) & (v > 0)
+        return m, xp.where(is_away, -v, v), s, xp.where(is_away, w - before, travel)
+
+    def rested(self, xp: Arrays, state: State, coefficients: State) -> State:
+        (m, v, s, travel), (_, _, fade, memory) = state, coefficients
+        return xp.scale(fade, m), fade * fade * v, xp.scale(memory, s), travel
+
     def sums(self, xp: Arrays, g: Array, state: State, new_state: State) -> State:
         return -xp.sum(xp.inner(g, state[3])), xp.sum(xp.abs(new_state[2]))
 
     def advance(self, xp: Arrays, shared: State, sums: State, coefficients: State) -> State:
         (gain, size), (d, gamma, _, memory) = sums, coefficients
         progress = memory * shared[2] + gamma * gain
-        return xp.maximum(d, progress / xp.where(size == 0, math.inf, size)), d, progress
+        return xp.maximum(d, progress / xp.where(size == 0, HUGE, size)), d, progress
 
 
 @keras.saving.register_keras_serializable("keras_gd")

@@ -97,7 +97,7 @@ class RuleOptimizer(PatientOptimizer):
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
     ) -> Variable:
         """As in Keras, but in float32 for a half-precision variable."""
-        dtype = working_dtype(keras.backend.standardize_dtype(reference_variable.dtype))
+        dtype = working_dtype(backend.dtype_of(reference_variable))
         return self.add_beside(reference_variable, name or "var", dtype, initializer)
 
     def _add(self, shape: tuple[int, ...], dtype: str, name: str) -> Cell:
@@ -106,7 +106,7 @@ class RuleOptimizer(PatientOptimizer):
     def _new_target(self, index: int, variable: Variable) -> Target | None:
         if getattr(variable, "overwrite_with_gradient", False):
             return None
-        shape, dtype = tuple(variable.shape), keras.backend.standardize_dtype(variable.dtype)
+        shape, dtype = tuple(variable.shape), backend.dtype_of(variable)
         working = working_dtype(dtype)
 
         def slot(name: str) -> Cell:

@@ -49,14 +49,11 @@ def new_values(
 ) -> tuple[State, State]:
     """The next values of a target's `cells`, and the rule's sums. They change only where `mask` is true."""
     stored, dtype = xp.dtype(values[0]), xp.dtype(g)
-    w, state = xp.cast(values[0], dtype), values[1 : 1 + len(rule.slots)]
 
     def as_stored(x: Array) -> Array:
         return x if stored == dtype else xp.rounded(x, stored)
 
-    if stored != dtype:
-        # A remainder that would change the rounding belongs to a weight that was since overwritten.
-        w = xp.where(as_stored(w + values[-1]) == values[0], w + values[-1], w)
+    w, state = _recalled(rule, values, dtype)
     move, new_state = rule.step(xp, g, state, scalars.coefficients)
     old, w = w, w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
     if constraint is not None:
@@ -68,12 +65,21 @@ def new_values(
             )
         free, w = w, xp.where(allowed == proposed, w, xp.cast(allowed, dtype))
         new_state = rule.constrained(xp, new_state, _taken_off(free - old, w - free, mask))
-    new = (as_stored(w), *new_state)
+    new = (as_stored(w), *rule.kept(xp, old, state, new_state))
     if stored != dtype:
         new += (w - xp.cast(new[0], dtype),)
     if mask is not None:
         new = tuple(xp.where(mask, after, before) for after, before in zip(new, values, strict=True))
     return new, rule.sums(xp, g, state, new_state)
+
+
+def _recalled(rule: UpdateRule, values: State, dtype: str) -> tuple[Array, State]:
+    """The weight in the working dtype, and the rule's state."""
+    stored, w = xp.dtype(values[0]), xp.cast(values[0], dtype)
+    if stored != dtype:
+        # A remainder that would change the rounding belongs to a weight that was since overwritten.
+        w = xp.where(xp.rounded(w + values[-1], stored) == values[0], w + values[-1], w)
+    return w, rule.recalled(xp, w, values[1 : 1 + len(rule.slots)])
 
 
 def _taken_off(move: Array, correction: Array, mask: Array | None) -> Array:
@@ -112,6 +118,19 @@ def _step_dense(
     values, sums = new_values(rule, tuple(map(backend.read, cells)), g, scalars, mask)
     write(cells, values)
     return sums
+
+
+def rest(rule: UpdateRule, target: Target, scalars: Scalars) -> State:
+    """A variable without a gradient stays, but still has its share in the rule's sums."""
+    return backend.call(_rest, rule, target.cells, scalars, large=target.large)
+
+
+def _rest(rule: UpdateRule, cells: tuple[Cell, ...], scalars: Scalars) -> State:
+    values = tuple(map(backend.read, cells))
+    w, state = _recalled(rule, values, working_dtype(xp.dtype(values[0])))
+    new_state = rule.rested(xp, state, scalars.coefficients)
+    write(cells[1 : 1 + len(state)], rule.kept(xp, w, state, new_state))
+    return rule.sums(xp, xp.zeros_like(w), state, new_state)
 
 
 def stays_sparse(rule: UpdateRule, target: Target, lazy: bool) -> bool:

@@ -101,7 +101,8 @@ class Update:
             backend.when(calls % batches == 0, release, self.cells)
         else:
             self._update(steps, rate, calls)
-        backend.write(self.calls, calls)
+        with backend.after([backend.read(target.weight) for target in self.constraints]):
+            backend.write(self.calls, calls)
 
     def _accumulate(self, steps: list[Step]) -> None:
         for target, g, _ in steps:
@@ -131,10 +132,14 @@ class Update:
     def _update(self, steps: list[Step], rate: Array, t: Array) -> None:
         steps = self._clipped(steps)
         shared = tuple(map(backend.read, self.shared))
-        dtypes = [step.target.working_dtype for step in steps] + [backend.widest] * bool(shared)
+        present = {step.target for step in steps}
+        absent = [target for target in self.targets if target not in present] if shared else []
+        dtypes = [target.working_dtype for target in (*(step.target for step in steps), *absent)]
+        dtypes += [backend.widest] * bool(shared)
         scalars = {dtype: self._scalars(dtype, rate, t, *shared) for dtype in dict.fromkeys(dtypes)}
         sums = self._move(steps, scalars)
         if shared:
+            sums += [one.rest(self.rule, target, scalars[target.working_dtype]) for target in absent]
             totals = tuple(
                 sum(xp.cast(x, backend.widest) for x in column) for column in zip(*sums, strict=True)
             )
@@ -143,7 +148,7 @@ class Update:
                 self.rule.advance(xp, shared, totals, scalars[backend.widest].coefficients),
             )
         if self.options.use_ema:
-            self._average(t, {step.target for step in steps})
+            self._average(t, present)
 
     def _scalars(self, dtype: str, *numbers: Array) -> Scalars:
         rate, t, *shared = (xp.cast(x, real_dtype(dtype)) for x in numbers)
@@ -165,7 +170,7 @@ class Update:
 
     def _move(self, steps: list[Step], scalars: dict[str, Scalars]) -> list[State]:
         """Moves each variable by the cheapest way that is exact for it, and returns the rule's sums."""
-        rule, lazy, sums = self.rule, self.options.lazy, []
+        rule, lazy, sums, allowed = self.rule, self.options.lazy, [], []
         alike: dict[tuple[str, bool], list[Step]] = {}
         moves: list[Callable[[], State | None]] = []
 
@@ -189,14 +194,16 @@ class Update:
                 values, own_sums = one.new_values(rule, values, g, scalars_of(target), mask, constraint)
                 moves.append(functools.partial(one.write, target.cells, values))
                 sums.append(own_sums)
+                allowed.append(values[0])
             elif mask is not None:
                 moves.append(functools.partial(one.step_alone, rule, target, g, scalars_of(target), mask))
             else:
                 alike.setdefault((target.dtype, target.decays), []).append(Step(target, g))
-        for group in alike.values():
-            targets, gradients, _ = zip(*group, strict=True)
-            sums += one.step_alike(rule, targets, gradients, scalars_of(targets[0]))
-        return sums + list(filter(None, [move() for move in moves]))
+        with backend.after(allowed):
+            for group in alike.values():
+                targets, gradients, _ = zip(*group, strict=True)
+                sums += one.step_alike(rule, targets, gradients, scalars_of(targets[0]))
+            return sums + list(filter(None, [move() for move in moves]))
 
     def _average(self, t: Array, present: set[Target]) -> None:
         share = xp.where(t == 1, 1.0, backend.tensor(1 - self.options.ema_momentum, backend.widest))

@@ -54,6 +54,39 @@ def test_leaves_zero_and_finds_the_minimum(options):
     )
 
 
+@pytest.mark.parametrize(
+    ("decay", "limit"), [(0.1, np.inf), (0, 0.7)], ids=["weight decay", "user's clipping"]
+)
+def test_the_distance_is_from_where_the_weights_are(decay, limit):
+    w, auto = keras.Variable(np.zeros(3, "float32")), AutoGD(weight_decay=decay)
+    expected = reference.AutoGD(np.zeros(3), 1.0, weight_decay=decay)
+    for _ in range(60):
+        auto.apply([CURVATURE * (w.numpy() - CENTRE)], [w])
+        w.assign(w.numpy().clip(-limit, limit))
+        expected.w = expected.apply(CURVATURE * (expected.w - CENTRE)).clip(-limit, limit)
+    assert_allclose(auto.found_rate, expected.d, rtol=1e-3)
+    assert_allclose(w.numpy(), expected.w, atol=1e-2)
+
+
+def test_leaves_a_start_where_its_first_moves_are_lost_in_rounding():
+    w, auto = keras.Variable(1e4), AutoGD()
+    for _ in range(200):
+        auto.apply([2 * (w - 10_040)], [w])
+    assert w.numpy() == pytest.approx(10_040, abs=1)
+
+
+def test_a_variable_without_a_gradient_still_counts_for_the_rate():
+    def found_rate(count):
+        parts, auto = [keras.Variable(np.zeros(size, "float32")) for size in (2, 1)], AutoGD()
+        for step in range(12):
+            g = np.split(CURVATURE * (np.concatenate([part.numpy() for part in parts]) - CENTRE), [2])
+            g[0] *= step < 11
+            auto.apply(*(listed[-(count if step == 11 else 2) :] for listed in (g, parts)))
+        return auto.found_rate
+
+    assert_allclose(found_rate(1), found_rate(2), rtol=1e-5)
+
+
 def test_a_zero_gradient_moves_nothing():
     assert not descend(3, scale=0)[0].any()
 

@@ -186,3 +186,13 @@ def test_a_named_schedule_outside_a_trace_on_two_replicas():
     for _ in range(2):
         strategy.run(lambda: gd.apply([tf.constant(0.5)], [w]))
     assert (w.numpy(), float(gd.learning_rate)) == (-1.75, 0.5)
+
+
+def test_a_constraint_that_fails_in_a_graph_changes_nothing():
+    checked = tf.Variable(
+        [1.0, 1.0], constraint=lambda w: tf.debugging.check_numerics(w / tf.norm(w), "norm")
+    )
+    other, optimizer = tf.Variable([3.0, 4.0]), GD(0.5)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        tf.function(lambda: optimizer.apply([tf.ones(2), tf.fill([2], 2.0)], [other, checked]))()
+    assert (other.numpy().tolist(), int(optimizer.iterations)) == ([3, 4], 0)

@@ -109,9 +109,12 @@ class TensorFlowBackend(Backend):
             shape = shape.as_list()
         return (None, *shape[1:]) if is_sparse else tuple(shape)
 
+    def after(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+        traced = list(filter(tf.is_symbolic_tensor, values))
+        return tf.control_dependencies([tf.group(traced)]) if traced else contextlib.nullcontext()
+
     def after_checks(self, values: list[Any]) -> contextlib.AbstractContextManager[Any]:
-        checked = [x for x in values if tf.is_symbolic_tensor(x) and x.op.type == "EnsureShape"]
-        return tf.control_dependencies([tf.group(checked)]) if checked else contextlib.nullcontext()
+        return self.after([x for x in values if tf.is_symbolic_tensor(x) and x.op.type == "EnsureShape"])
 
     def require(self, condition: Array, message: str, value: Array) -> Array:
         # XLA ignores assertions, and on a GPU one would stall every update for a copy to the host.

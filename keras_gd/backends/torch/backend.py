@@ -138,13 +138,17 @@ class TorchBackend(Backend):
             if pair[0].numel() <= LARGE or not pair[0].is_cpu or self.is_tracing():
                 return size(*pair)
             blocks = (size(*block).reshape(-1) for block in packing.cut(pair))
-            squares = torch.stack([block @ block for block in blocks])
+            squares = torch.stack([block.dot(block) for block in blocks])
             if 1e-20 < squares.max() < math.inf:  # No square that matters has left the dtype's range.
                 return squares.sqrt()
             return torch.cat([norms([size(*block)]) for block in packing.cut(pair)])
 
         with torch.no_grad():
             return norms(list(map(reduced, arrays, *([] if origins is None else [origins]))))
+
+    def dtype_of(self, variable: Variable) -> str:
+        """Keras does not notice `module.half()`."""
+        return self.xp.dtype(self.read(self.cell(variable)))
 
     def packs(self) -> bool:
         return not self.is_tracing()
