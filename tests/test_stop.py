@@ -167,3 +167,17 @@ def test_the_message_says_that_its_last_loss_is_a_mean():
     watch = stop.Watch(stop.max_iterations(4))
     assert [watch.done(loss) for loss in (9, 5, 3, 1)][-1]
     assert "from 9 to 2 (the mean of the last 2 steps)" in watch.message
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        100 * 0.96 ** np.arange(200) + 2e-4 * 1.21 ** np.arange(200),
+        [*np.geomspace(2.3, 0.05, 500), *[1.9] * 200],
+    ],
+    ids=["blows up", "collapses"],
+)
+def test_a_loop_whose_loss_has_come_back_has_not_converged(losses):
+    watch = stop.Watch(stop.no_improvement(1e-3, steps=20 if len(losses) == 200 else 100))
+    assert any(map(watch.done, losses))
+    assert watch.status == "stalled" and "smaller learning rate" in watch.message

@@ -16,6 +16,7 @@ FAR_RISE = 2.0  # Of the first loss.
 BURST = 100.0  # Of the first loss. Early losses so high may be a blow-up, and not the start.
 NOISE_MARGIN = 4.0  # Standard errors.
 OPENING = 8  # The batches that stand for the start.
+WINDOW = 32  # The batches that stand for the present, where no epoch is known.
 
 
 class LossTrend:
@@ -39,12 +40,17 @@ class LossTrend:
 
     def begin_epoch(self) -> None:
         if self.count:
-            level = self.level
+            level = self.note_level()
             self._dips += self._has_dipped(level)
             self._first_level = self._first_level if self._epochs else level
-            self._last_level, self.best_level = level, min(self.best_level, level)
+            self._last_level = level
             self._epochs += 1
         self._epoch_began_at = self.count
+
+    def note_level(self) -> float:
+        level = self.level
+        self.best_level = min(self.best_level, level)
+        return level
 
     def _has_dipped(self, level: float) -> bool:
         """Whether this epoch began far below the last one's end and its own `level`, as on data in order."""
@@ -60,7 +66,7 @@ class LossTrend:
             self.head.append(loss)
 
     def recent(self) -> np.ndarray:
-        length = max(1, min(self.period or 32, self.count // 2))
+        length = max(1, min(self.period or WINDOW, self.count // 2))
         return np.array(self.tail)[-length:]
 
     @property
@@ -107,6 +113,13 @@ class LossTrend:
         start, best, recent = self.head[0], self.best_level, self.recent()
         noise = NOISE_MARGIN * recent.std() / math.sqrt(len(recent))
         return is_large_fall(start, best) and self.level - best > (start - best) / 2 + noise
+
+    def is_climbing(self) -> bool:
+        """Whether the loss has risen at every step since its lowest, and far. A mean would hide that."""
+        losses = np.array(self.tail)
+        climb = losses[losses.argmin() :]
+        is_far = is_large_fall(climb[-1], climb[0]) and np.ptp(climb) > REAL_FALL * (self.head[0] - climb[0])
+        return not self.period and len(climb) > OPENING and is_far and bool(np.all(np.diff(climb) > 0))
 
     def rose(self) -> bool:
         """Whether the loss is far above its start."""
@@ -173,6 +186,9 @@ def _by_losses(
         return ending, f"{reason}. The loss went {course}. {_spike(trend) or 'Allow a longer run to go on.'}"
     if ending is not Status.CONVERGED:
         return ending, f"{reason}."
+    if trend.is_climbing():
+        climb = f"the loss had reached {min(trend.tail):.4g}, and has climbed to {trend.tail[-1]:.4g}"
+        return Status.STALLED, f"{reason}, but {climb}. Try a smaller learning rate."
     if trend.relapsed():
         relapse = f"the loss had reached {trend.best_level:.4g}, and is back at {trend.level_in_words}"
         return Status.STALLED, f"{reason}, but {relapse}. Try a smaller learning rate."

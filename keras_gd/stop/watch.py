@@ -63,12 +63,17 @@ class Watch:
         f, norm = float(value.item()), self._gradient_norm(gradients)
         self.iterations += 1
         self._trend.add(f)
+        if self.iterations % verdict.WINDOW == 0:
+            self._trend.note_level()
         reasons = self._checker.check(self.iterations, f, norm, self._variables)
         if reasons or not math.isfinite(f):
             ending = Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED
             self.status, self.message = verdict.judge(ending, join(reasons), self._trend, self._variables)
-        if self.status is Status.CONVERGED and self._checker.has_seen_no_move:
-            advice = "If the loop updates copies, as `stateless_apply` does, assign them before each `done`"
+        if self.status in (Status.CONVERGED, Status.STALLED) and self._checker.has_seen_no_move:
+            advice = (
+                "If the loop updates copies, as `stateless_apply` does, assign them before each `done`. If "
+                "it accumulates gradients, call `done` once for each update. Or try a larger learning rate"
+            )
             self.status = Status.STALLED
             self.message = f"{join(reasons)}, but `variables` never changed. {advice}."
         return self.status is not None
