@@ -9,12 +9,14 @@ from keras_gd.backends import backend
 from keras_gd.callbacks.gradient_summary import Loss, summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
 from keras_gd.callbacks.probe.row import Detail, Norms, Row
+from keras_gd.stop.verdict import BURST, WINDOW
 from keras_gd.support import events
 from keras_gd.support import keras_internals as internals
 from keras_gd.support.arrays import Variable
 from keras_gd.support.names import distinct, path_of
 
 FITTED = 0.01  # Below this share of the first loss, a gradient of 0 may mean that nothing is left to learn.
+EXACT = 1e-6  # The same as a loss, for a `fit` that starts from trained weights.
 
 
 class GradientNorms(Listener):
@@ -88,8 +90,8 @@ class GradientNorms(Listener):
 
     def hear(self, row: Row) -> None:
         session = self.session
-        if self._loss.lost_at is None and not (row.skipped or math.isfinite(row.loss or 0)):
-            self._loss = self._loss._replace(lost_at=session.count.updates)
+        if self._loss.lost_at is None and row.loss is not None and not row.skipped:
+            self._follow(row.loss)
         if not (row.updates and (self._wants_next or self._passes_multiple(range(1 - row.updates, 1)))):
             return
         if not row.has_moves:
@@ -99,8 +101,8 @@ class GradientNorms(Listener):
                 )
             return
         self._logged_epoch = session.epoch
-        is_fitted = row.loss is None or abs(row.loss) <= FITTED * abs((session.trend.head or [0])[0])
-        self._loss = self._loss._replace(is_fitted=is_fitted)
+        least = max(EXACT, FITTED * abs(self._first_loss))
+        self._loss = self._loss._replace(is_fitted=row.loss is None or abs(row.loss) <= least)
         scalars = self._scalars(row)
         earlier = len(self.history.get("step", []))
         for tag, value in (scalars | {"step": session.count.updates}).items():
@@ -109,6 +111,17 @@ class GradientNorms(Listener):
             self.history[tag].append(value)
         if self._log:
             self._log.write(session.count.updates, scalars)
+
+    @property
+    def _first_loss(self) -> float:
+        return (self.session.trend.head or [0])[0]
+
+    def _follow(self, loss: float) -> None:
+        """The last finite loss tells a blow-up from NaN in the data."""
+        if math.isfinite(loss):
+            self._loss = self._loss._replace(has_risen=loss > BURST * abs(self._first_loss) > 0)
+        else:
+            self._loss = self._loss._replace(lost_at=self.session.count.updates)
 
     def _scalars(self, row: Row) -> dict[str, float]:
         if any(id(norms.variable) not in self._names for norms in row.norms) or not self._names:
@@ -129,7 +142,9 @@ class GradientNorms(Listener):
 
     def end(self) -> None:
         trend = self.session.trend
-        self._loss = self._loss._replace(has_risen=bool(trend.count) and trend.rose())
+        if trend.count and self._loss.lost_at is None:
+            is_level = trend.count >= WINDOW and not trend.fell()
+            self._loss = self._loss._replace(has_risen=trend.rose(), is_level=is_level)
         self._close()
 
     def _close(self) -> None:

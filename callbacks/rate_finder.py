@@ -14,11 +14,11 @@ from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.probe.step import patched
 from keras_gd.callbacks.schedule import Schedule
-from keras_gd.stop.verdict import NOISE_MARGIN
+from keras_gd.stop.verdict import NOISE_MARGIN, is_large_fall
 from keras_gd.support import arguments, extras
 from keras_gd.support import keras_internals as internals
 
-SMOOTHING = 9  # Updates.
+SMOOTHING, DIP = 9, 5  # Updates.
 BLOW_UP = 4  # Times the first loss.
 SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
 
@@ -44,7 +44,11 @@ class RateCurve:
         lowest, start = smoothed.min(), min(np.median(smoothed[: 2 * SMOOTHING]), first.mean())
         best = int(np.argmax(smoothed <= lowest + 0.01 * (start - lowest)))
         least_fall = max(1e-3 * abs(start), NOISE_MARGIN * self._noise(int(smoothed.argmin())))
-        if best > SMOOTHING // 2 and lowest < start - least_fall:
+        has_fallen = best > SMOOTHING // 2 and lowest < start - least_fall
+        for end in range(SMOOTHING + DIP, best - SMOOTHING if has_fallen else len(self.losses)):
+            if self._collapses_at(end):
+                return float(self.rates[self.losses[:end].argmin()]) / SAFETY
+        if has_fallen:
             return float(self.rates[best]) / SAFETY
         advice = (
             "Check the data and the loss, raise `batch_size`, or widen the sweep with `lowest` and `highest`"
@@ -55,6 +59,16 @@ class RateCurve:
             f"The loss did not fall beyond its noise at any rate from {self.rates[0]:.3g} to "
             f"{self.rates[-1]:.3g}. {advice}. `AutoGD` finds its rate itself, and needs no sweep."
         )
+
+    def _collapses_at(self, end: int) -> bool:
+        """Whether a dip that is too brief to survive smoothing ends there, as with large targets. The steps
+        after it kill units, and a later fall is only that of the last bias."""
+        earlier, dip, later = np.split(self.losses[: end + SMOOTHING], [end - DIP, end])
+        start, noise = earlier.mean(), earlier.std()
+        lows = dip[dip < start - NOISE_MARGIN * noise]
+        is_deep = len(lows) > 1 and is_large_fall(start, lows.min())
+        has_burst = len(lows) > 0 and later[0] > start + (BLOW_UP - 1) * abs(start)
+        return (is_deep or has_burst) and min(later[0], np.median(later)) > start - 2 * noise
 
     def _noise(self, end: int) -> float:
         """The standard error of a smoothed loss, from the differences between the losses up to `end`."""

@@ -222,6 +222,11 @@ def test_statistics_are_not_frozen():
     ("norms", "ratios", "head", "loss", "word"),
     [
         ([1, 0, 0, 0], [0.1, np.nan, np.nan, np.nan], 1, Loss(), "NaN"),
+        ([1, np.nan, np.nan, np.nan], [0.1, np.nan, np.nan, np.nan], 1, Loss(lost_at=3), "NaN"),
+        ([1, 0, 0, 0], [0.1, np.nan, np.nan, np.nan], 1, Loss(lost_at=3, has_risen=True), "exploding"),
+        ([1e-7, 0, 0, 0], [0.01, 0, 0, 0], 1, Loss(), "vanishing"),  # Tiny first weights.
+        ([1e7, 0, 0, 0], [0.01, 0, 0, 0], 1, Loss(), "exploding"),
+        ([1e-5, 1e-5, 1e-5, 0.3], [0.01] * 4, 1e-5, Loss(), "ok"),  # A hard batch for a trained model.
         ([2e4, 1, 1, 1], [30, 0.01, 0.01, 0.01], 1, Loss(), "exploding"),
         ([2e4, 1, 1, 1], [0.01] * 4, 1, Loss(), "ok"),  # Clipped.
         ([1e9, 1e8, 1e7, 1e6], [0.01] * 4, 1e7, Loss(is_fitted=True), "ok"),  # Raw prices.
@@ -236,6 +241,28 @@ def test_the_word_for_a_series(norms, ratios, head, loss, word):
 
 def test_the_summary_names_a_rate_that_is_far_too_small():
     assert "try a larger rate" in summary([], rate=1e-8, kind=GD)[1]
+
+
+@pytest.mark.parametrize(
+    ("norms", "ratio", "loss", "note"),
+    [
+        ([1, 1], 1e-5, Loss(), ""),
+        ([1, 1], 1e-5, Loss(is_level=True), "The weights hardly move"),
+        ([1, 1], 1e-3, Loss(is_level=True), "The loss hardly fell"),
+        ([3e9, 1e7], 1e-3, Loss(is_fitted=True), "The first gradient was 3e+09"),
+    ],
+)
+def test_the_note_below_a_table_that_is_all_ok(norms, ratio, loss, note):
+    history = {"gradient_norm/a": norms, "update_ratio/a": [ratio] * 2}
+    table, _, notes = summarize(history, {"a": "a"}, [], 1, loss).partition("\n\n")
+    assert table.endswith("ok") and notes.partition(".")[0] == note
+
+
+def test_nan_in_the_data_is_no_blow_up():
+    model, norms = parabola(GD()), GradientNorms(every=2)
+    targets = np.array([[0], [0], [np.nan], [0]])
+    model.fit(np.ones((4, 1)), targets, batch_size=1, shuffle=False, callbacks=[norms], verbose=0)
+    assert "NaN: the gradient" in norms.summary() and "smaller rate" not in norms.summary()
 
 
 def test_a_model_that_is_all_frozen_is_refused():

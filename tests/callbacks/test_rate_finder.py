@@ -163,3 +163,14 @@ def test_a_step_that_has_its_own_name_for_the_optimizer():
     np.testing.assert_allclose(
         find_learning_rate(model, x, y, updates=30, shuffle=False).losses, expected, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("dip", "best"), [([0.3, 0.03, 0.06, 0.3, 1.4], 41), ([0.5, 1e4], 40), ([0.03], 100), ([1, 1e4], 100)]
+)
+def test_a_fall_after_a_collapse_is_not_chosen(dip, best):
+    """Large targets give a brief dip, which ends in dead units. One easy batch or one outlier is none."""
+    rates = np.geomspace(1e-7, 10, 120)
+    losses = np.interp(range(120), [0, 80, 100, 119], [1, 1, 0.1, 1]) + 0.02 * np.cos(2 * np.arange(120))
+    losses[40 : 40 + len(dip)] = dip
+    assert RateCurve(rates, losses).suggestion == pytest.approx(rates[best] / 10, rel=0.3)
