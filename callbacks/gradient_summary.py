@@ -120,8 +120,9 @@ def _diagnosis(series: np.ndarray, ratios: np.ndarray, live: np.ndarray, heads: 
         return "absent"
     is_dead = len(series) >= 3 and not series[-3:].any() and (last_layers[:, -3:].all() or not loss.is_fitted)
     if is_dead:  # Its first norm may show the cause.
-        series, ratios = series[:1], ratios[:1]
-        last_layers = last_two = last_layers[:, :1]
+        first = np.flatnonzero(series)[:1]  # A last layer that starts at 0 lets none through.
+        series, ratios = series[first], ratios[first]
+        last_layers = last_two = last_layers[:, first]
     typical, output = np.median(series), last_layers.max(axis=0)
     has_grown = series[-1] > max(1, SPREAD * series[0], SPREAD * output[0])
     has_burst = np.any((series > SPREAD * np.maximum(output, typical)) & (output > 0) & (ratios > 1))

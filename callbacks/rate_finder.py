@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,24 +12,26 @@ import numpy as np
 from keras_gd.backends import backend
 from keras_gd.backends.snapshot import Snapshot
 from keras_gd.callbacks.probe.listener import Listener
-from keras_gd.callbacks.probe.row import Row
+from keras_gd.callbacks.probe.row import Detail, Row
 from keras_gd.callbacks.probe.step import patched
 from keras_gd.callbacks.schedule import Schedule
 from keras_gd.stop.verdict import NOISE_MARGIN, is_large_fall
 from keras_gd.support import arguments, extras
 from keras_gd.support import keras_internals as internals
 
-SMOOTHING, DIP = 9, 5  # Updates.
+SMOOTHING = 9  # Updates.
+LEAP = 0.2  # Of the weights' norm, in one update.
 BLOW_UP = 4  # Times the first loss.
 SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RateCurve:
-    """The loss before each update of a sweep, and that update's rate."""
+    """The loss before each update of a sweep, and that update's rate and ‖Δw‖/‖w‖."""
 
     rates: np.ndarray
     losses: np.ndarray
+    paces: Sequence[float] = ()
 
     @property
     def smoothed(self) -> np.ndarray:
@@ -44,14 +47,10 @@ class RateCurve:
         lowest, start = smoothed.min(), min(np.median(smoothed[: 2 * SMOOTHING]), first.mean())
         best = int(np.argmax(smoothed <= lowest + 0.01 * (start - lowest)))
         least_fall = max(1e-3 * abs(start), NOISE_MARGIN * self._noise(int(smoothed.argmin())))
-        has_fallen = best > SMOOTHING // 2 and lowest < start - least_fall
-        for end in range(SMOOTHING + DIP, best - SMOOTHING if has_fallen else len(self.losses)):
-            if self._collapses_at(end):
-                return float(self.rates[self.losses[:end].argmin()]) / SAFETY
-        if has_fallen:
-            return float(self.rates[best]) / SAFETY
+        if best > SMOOTHING // 2 and lowest < start - least_fall:
+            return float(self.rates[self._collapse(best, start)]) / SAFETY
         advice = (
-            "Check the data and the loss, raise `batch_size`, or widen the sweep with `lowest` and `highest`"
+            "Check the loss, standardize the data, raise `batch_size`, or change `lowest` and `highest`"
             if np.isfinite(self.losses[-1])
             else f"At the last it was {self.losses[-1]}: check the data for NaN, or lower `lowest`"
         )
@@ -60,15 +59,15 @@ class RateCurve:
             f"{self.rates[-1]:.3g}. {advice}. `AutoGD` finds its rate itself, and needs no sweep."
         )
 
-    def _collapses_at(self, end: int) -> bool:
-        """Whether a dip that is too brief to survive smoothing ends there, as with large targets. The steps
-        after it kill units, and a later fall is only that of the last bias."""
-        earlier, dip, later = np.split(self.losses[: end + SMOOTHING], [end - DIP, end])
-        start, noise = earlier.mean(), earlier.std()
-        lows = dip[dip < start - NOISE_MARGIN * noise]
-        is_deep = len(lows) > 1 and is_large_fall(start, lows.min())
-        has_burst = len(lows) > 0 and later[0] > start + (BLOW_UP - 1) * abs(start)
-        return (is_deep or has_burst) and min(later[0], np.median(later)) > start - 2 * noise
+    def _collapse(self, best: int, start: float) -> int:
+        """Where the weights leap and then stand still with nothing gained, if before `best`. Large targets
+        kill the units so, and the later fall is only that of the last bias."""
+        for end in range(2 * SMOOTHING, min(best, len(self.paces))):
+            leap, later = np.median(self.paces[end - 3 : end]), slice(end, end + SMOOTHING)
+            is_still = leap > LEAP and np.median(self.paces[later]) < leap / 4
+            if is_still and not is_large_fall(start, float(np.median(self.losses[later]))):
+                return end - 3
+        return best
 
     def _noise(self, end: int) -> float:
         """The standard error of a smoothed loss, from the differences between the losses up to `end`."""
@@ -101,6 +100,7 @@ class _Sweep(Listener):
         self.updates = updates
         self.rates: list[float] = []
         self.losses: list[float] = []
+        self.paces: list[float] = []
         self.start: Snapshot | None = None
         self._batch_losses: list[float] = []
         self._steps_before_epoch = 0
@@ -119,6 +119,9 @@ class _Sweep(Listener):
     def due(self) -> float:
         return self.session.count.made + 1
 
+    def detail(self, ahead: range) -> Detail:
+        return Detail.MOVES if self.session.has_stock_step else Detail.LOSS
+
     def hear(self, row: Row) -> None:
         if row.loss is None:
             raise ValueError("`find_learning_rate` needs a `train_step` that logs a value named `loss`.")
@@ -128,6 +131,7 @@ class _Sweep(Listener):
         if row.updates or not math.isfinite(row.loss):
             self.rates.append(row.rate)
             self.losses.append(float(np.mean(self._batch_losses)))
+            self.paces.append(_pace(row))
             self._batch_losses.clear()
             start = np.mean(self.losses[:SMOOTHING])
             has_blown_up = not np.median(self.losses[-SMOOTHING:]) <= start + (BLOW_UP - 1) * abs(start)
@@ -142,6 +146,11 @@ class _Sweep(Listener):
                 f"{advice}."
             )
         self._steps_before_epoch = self.session.steps
+
+
+def _pace(row: Row) -> float:
+    size = math.hypot(*(norms.weight or 0 for norms in row.norms))
+    return math.hypot(*(norms.move or 0 for norms in row.norms)) / size if size else 0.0
 
 
 def _fresh_optimizer(model: keras.Model) -> keras.Optimizer:
@@ -210,4 +219,4 @@ def find_learning_rate(
             sweep.start.restore()
     if not math.isfinite(sweep.losses[0]):
         raise ValueError(f"The loss is {sweep.losses[0]} before the first update. Check the data for NaN.")
-    return RateCurve(np.array(sweep.rates), np.array(sweep.losses))
+    return RateCurve(np.array(sweep.rates), np.array(sweep.losses), sweep.paces)

@@ -15,6 +15,7 @@ from keras_gd.support.arrays import Array, Arrays
 
 FIRST_DISTANCE = 1e-6
 AWAY = 1e-4  # A travel of this share of a weight stands out from its rounding.
+LONGEST = 4  # A move, in units of d.
 HUGE = 1e38  # To divide by. Infinity would trip `tf.debugging.enable_check_numerics`.
 SLOW_START = 100  # Updates within which d has mostly grown to its size.
 
@@ -37,13 +38,13 @@ class AutoRule(UpdateRule):
         d, previous_d = (xp.maximum(x, FIRST_DISTANCE) for x in shared[:2])
         gamma = rate * xp.sqrt(bias(xp, self.rho, t)) / bias(xp, self.beta, t)
         fade = previous_d / d
-        return d, gamma, fade, math.sqrt(self.rho) * fade * fade
+        return d, gamma, fade, math.sqrt(self.rho) * fade * fade, LONGEST * t * d * xp.maximum(rate, 1.0)
 
     def step_size(self, rate: Array, coefficients: State) -> Array:
         return rate * coefficients[0]
 
     def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
-        (m, v, s, travel), (d, gamma, fade, memory) = state, coefficients
+        (m, v, s, travel), (d, gamma, fade, memory, _) = state, coefficients
         m = average(xp, xp.scale(fade, m), g, self.beta)
         v = average(xp, fade * fade * v, xp.inner(g, g), self.rho)
         s = xp.scale(memory, s) + xp.scale(gamma, g)
@@ -59,9 +60,11 @@ class AutoRule(UpdateRule):
     def constrained(self, xp: Arrays, state: State, correction: Array) -> State:
         return (*state[:3], state[3] + correction)
 
-    def recalled(self, xp: Arrays, w: Array, kept: State) -> State:
-        m, v, s, last = kept
-        return m, xp.abs(v), s, xp.where(v < 0, w - last, last)
+    def recalled(self, xp: Arrays, w: Array, kept: State, coefficients: State) -> State:
+        """A weight beyond the reach of all moves so far was set by the user, and starts anew."""
+        (m, v, s, last), reach = kept, coefficients[4]
+        travel = xp.where(v < 0, w - last, last)
+        return m, xp.abs(v), s, xp.where(xp.abs(travel) > reach, 0.0, travel)
 
     def kept(self, xp: Arrays, w: Array, state: State, new_state: State) -> State:
         """Weight decay or a user's clipping also moves w, so its travel is best measured from its start.
@@ -71,14 +74,14 @@ class AutoRule(UpdateRule):
         return m, xp.where(is_away, -v, v), s, xp.where(is_away, w - before, travel)
 
     def rested(self, xp: Arrays, state: State, coefficients: State) -> State:
-        (m, v, s, travel), (_, _, fade, memory) = state, coefficients
+        (m, v, s, travel), (_, _, fade, memory, _) = state, coefficients
         return xp.scale(fade, m), fade * fade * v, xp.scale(memory, s), travel
 
     def sums(self, xp: Arrays, g: Array, state: State, new_state: State) -> State:
         return -xp.sum(xp.inner(g, state[3])), xp.sum(xp.abs(new_state[2]))
 
     def advance(self, xp: Arrays, shared: State, sums: State, coefficients: State) -> State:
-        (gain, size), (d, gamma, _, memory) = sums, coefficients
+        (gain, size), (d, gamma, _, memory, _) = sums, coefficients
         progress = memory * shared[2] + gamma * gain
         return xp.maximum(d, progress / xp.where(size == 0, HUGE, size)), d, progress
 

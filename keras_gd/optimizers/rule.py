@@ -48,7 +48,7 @@ class UpdateRule(abc.ABC):
         """The state after a constraint has added `correction` to the move."""
         return state
 
-    def recalled(self, xp: Arrays, w: Array, kept: State) -> State:
+    def recalled(self, xp: Arrays, w: Array, kept: State, coefficients: State) -> State:
         """The state from its slots, for a rule that must notice if something else has moved the weight."""
         return kept
 

@@ -53,7 +53,7 @@ def new_values(
     def as_stored(x: Array) -> Array:
         return x if stored == dtype else xp.rounded(x, stored)
 
-    w, state = _recalled(rule, values, dtype)
+    w, state = _recalled(rule, values, dtype, scalars)
     move, new_state = rule.step(xp, g, state, scalars.coefficients)
     old, w = w, w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
     if constraint is not None:
@@ -73,13 +73,13 @@ def new_values(
     return new, rule.sums(xp, g, state, new_state)
 
 
-def _recalled(rule: UpdateRule, values: State, dtype: str) -> tuple[Array, State]:
+def _recalled(rule: UpdateRule, values: State, dtype: str, scalars: Scalars) -> tuple[Array, State]:
     """The weight in the working dtype, and the rule's state."""
     stored, w = xp.dtype(values[0]), xp.cast(values[0], dtype)
     if stored != dtype:
         # A remainder that would change the rounding belongs to a weight that was since overwritten.
         w = xp.where(xp.rounded(w + values[-1], stored) == values[0], w + values[-1], w)
-    return w, rule.recalled(xp, w, values[1 : 1 + len(rule.slots)])
+    return w, rule.recalled(xp, w, values[1 : 1 + len(rule.slots)], scalars.coefficients)
 
 
 def _taken_off(move: Array, correction: Array, mask: Array | None) -> Array:
@@ -127,7 +127,7 @@ def rest(rule: UpdateRule, target: Target, scalars: Scalars) -> State:
 
 def _rest(rule: UpdateRule, cells: tuple[Cell, ...], scalars: Scalars) -> State:
     values = tuple(map(backend.read, cells))
-    w, state = _recalled(rule, values, working_dtype(xp.dtype(values[0])))
+    w, state = _recalled(rule, values, working_dtype(xp.dtype(values[0])), scalars)
     new_state = rule.rested(xp, state, scalars.coefficients)
     write(cells[1 : 1 + len(state)], rule.kept(xp, w, state, new_state))
     return rule.sums(xp, xp.zeros_like(w), state, new_state)

@@ -88,11 +88,12 @@ def _example(paths: list[routes.Path], limits: np.ndarray | None) -> Any:
 
 
 def _judged(path: routes.Path, surface: Surface) -> routes.Path:
-    """A path whose steps die down may climb on purpose, or belong to another f."""
+    """A path that keeps climbing in ever shorter steps does so on purpose, or belongs to another f."""
     if path.fate or (path.result is not None and path.result.success):
         return path
+    first, middle, last = map(surface, path.points[[0, len(path.points) // 2, -1]])
     early, late = (part.max(initial=0) for part in np.array_split(path.steps, 2))
-    has_risen = not (late < DYING * early or surface(path.points[-1]) <= surface(path.points[0]))
+    has_risen = not (last <= first or (late < DYING * early and middle <= last))
     return path._replace(fate="ends higher" if has_risen else "")
 
 

@@ -225,6 +225,7 @@ def test_statistics_are_not_frozen():
         ([1, np.nan, np.nan, np.nan], [0.1, np.nan, np.nan, np.nan], 1, Loss(lost_at=3), "NaN"),
         ([1, 0, 0, 0], [0.1, np.nan, np.nan, np.nan], 1, Loss(lost_at=3, has_risen=True), "exploding"),
         ([1e-7, 0, 0, 0], [0.01, 0, 0, 0], 1, Loss(), "vanishing"),  # Tiny first weights.
+        ([0, 1, 0, 0, 0], [0, 0.5, 0, 0, 0], 1, Loss(), "dead"),
         ([1e7, 0, 0, 0], [0.01, 0, 0, 0], 1, Loss(), "exploding"),
         ([1e-5, 1e-5, 1e-5, 0.3], [0.01] * 4, 1e-5, Loss(), "ok"),  # A hard batch for a trained model.
         ([2e4, 1, 1, 1], [30, 0.01, 0.01, 0.01], 1, Loss(), "exploding"),
@@ -235,7 +236,7 @@ def test_statistics_are_not_frozen():
 )
 def test_the_word_for_a_series(norms, ratios, head, loss, word):
     history = {"gradient_norm/a": norms, "update_ratio/a": ratios}
-    history |= {"gradient_norm/b": [head] * 4, "update_ratio/b": [0.01] * 4}
+    history |= {"gradient_norm/b": [head] * len(norms), "update_ratio/b": [0.01] * len(norms)}
     assert summarize(history, {"a": "a", "b": "b"}, [], 1, loss).splitlines()[1].split()[-1] == word
 
 

@@ -165,12 +165,15 @@ def test_a_step_that_has_its_own_name_for_the_optimizer():
     )
 
 
-@pytest.mark.parametrize(
-    ("dip", "best"), [([0.3, 0.03, 0.06, 0.3, 1.4], 41), ([0.5, 1e4], 40), ([0.03], 100), ([1, 1e4], 100)]
-)
-def test_a_fall_after_a_collapse_is_not_chosen(dip, best):
-    """Large targets give a brief dip, which ends in dead units. One easy batch or one outlier is none."""
-    rates = np.geomspace(1e-7, 10, 120)
+@pytest.mark.parametrize(("leaps", "best"), [([0.3, 1, 20], 40), ([20], 100), ([], 100)])
+def test_a_fall_after_a_collapse_is_not_chosen(leaps, best):
+    """Large targets give a brief dip, which ends in dead units. Easy batches or an outlier are none."""
+    rates, paces = np.geomspace(1e-7, 10, 120), np.full(120, 1e-3)
     losses = np.interp(range(120), [0, 80, 100, 119], [1, 1, 0.1, 1]) + 0.02 * np.cos(2 * np.arange(120))
-    losses[40 : 40 + len(dip)] = dip
-    assert RateCurve(rates, losses).suggestion == pytest.approx(rates[best] / 10, rel=0.3)
+    losses[40:43], paces[40 : 40 + len(leaps)] = 0.1, leaps
+    assert RateCurve(rates, losses, paces).suggestion == pytest.approx(rates[best] / 10, rel=0.3)
+
+
+def test_a_sweep_measures_how_far_the_weights_move():
+    curve = find_learning_rate(parabola(GD()), np.ones((1, 1)), np.zeros((1, 1)), lowest=1e-3, updates=20)
+    assert_allclose(curve.paces[:10], 2 * curve.rates[:10], rtol=1e-3)

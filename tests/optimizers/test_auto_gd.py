@@ -68,6 +68,15 @@ def test_the_distance_is_from_where_the_weights_are(decay, limit):
     assert_allclose(w.numpy(), expected.w, atol=1e-2)
 
 
+def test_weights_that_are_replaced_have_not_travelled():
+    w, auto = keras.Variable(np.zeros(3, "float32")), AutoGD()
+    for step in range(8):
+        if step == 5:
+            w.assign(CENTRE - 0.01)
+        auto.apply([CURVATURE * (w.numpy() - CENTRE)], [w])
+    assert auto.found_rate < 1e-4
+
+
 def test_leaves_a_start_where_its_first_moves_are_lost_in_rounding():
     w, auto = keras.Variable(1e4), AutoGD()
     for _ in range(200):

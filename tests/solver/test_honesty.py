@@ -336,3 +336,11 @@ def test_a_minimum_above_the_start_is_no_success():
 def test_a_budget_that_ends_a_rise_names_it():
     result = minimize(lambda x: x**2, 1, GD(1.1), stop=stop.max_iterations(20))
     assert result.status == "exhausted" and f"f rose from 1 to {1.2**40:.6g}" in result.message
+
+
+def test_a_norm_that_would_underflow_is_no_way_down():
+    def f(x):
+        return (x[3] - 1000) ** 2 + 1000 - tf.reduce_sum(x[:3] * [1, 2, 3]) / tf.norm(x[:3])
+
+    result = minimize(f, np.ones(4, "float32"))
+    assert result.success and result.fun == pytest.approx(1000 - 14**0.5, abs=0.05)

@@ -20,6 +20,7 @@ BALANCINGS = 5
 NUMB = 1e-5  # f does not feel a coordinate if doubling it would change f by less than this share.
 RAMP_STEPS, LEVEL_STEPS = 0.01 * 10.0 ** np.arange(40), 2.0 ** np.arange(-7, 5)  # In a coordinate's sizes.
 LEVEL_GROUPS = 8
+TINY = 1e-12  # Below this, a power of a number may underflow in float32 and feign a gain.
 SHARES, FAR_SHARES = (0.5, 0.25, 0.1, 0.03, 0.01, 0.001), 0.1 ** np.arange(4, 160)  # Of a numb coordinate.
 
 
@@ -142,13 +143,16 @@ def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Loo
         is_level = abs(probe.f - point.f) <= clear_gain(xp, scout.space, point, origin)
         return scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT), is_level
 
-    def shrink(look: Look, *place: Any) -> Look:
+    def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
+        place = point, origin, is_numb
         for share in SHARES:
             look, is_level = shrunk(share, (look, True), *place)
         look, is_level_at_zero = shrunk(0.0, (look, True), *place)
         # The plateau may end at any scale in between.
         goes_on = is_level & xp.no(is_level_at_zero) & (look.finding == Finding.NOTHING)
+        least = np.where(is_numb, abs(point.x), np.inf).min(-1, keepdims=True)
         for share in FAR_SHARES:
+            goes_on = goes_on & (share * least > TINY)
             if not np.count_nonzero(goes_on):
                 break
             look, goes_on = xp.when(goes_on, functools.partial(shrunk, share), (look, goes_on), *place)
