@@ -14,7 +14,7 @@ from keras_gd.support import arguments
 from keras_gd.support.arrays import Array, Arrays
 
 FIRST_DISTANCE = 1e-6
-AWAY = 1e-4  # A travel of this share of a weight stands out from its rounding.
+AWAY = 1e-4  # A move of this share of a weight stands out from its rounding.
 LONGEST = 4  # A move, in units of d.
 HUGE = 1e38  # To divide by. Infinity would trip `tf.debugging.enable_check_numerics`.
 SLOW_START = 100  # Updates within which d has mostly grown to its size.
@@ -44,38 +44,41 @@ class AutoRule(UpdateRule):
         return rate * coefficients[0]
 
     def step(self, xp: Arrays, g: Array, state: State, coefficients: State) -> tuple[Array, State]:
-        (m, v, s, travel), (d, gamma, fade, memory, _) = state, coefficients
+        m, v, s = self._averages(xp, g, state[:3], coefficients)
+        move = _move(xp, m, v, v == 0, coefficients)
+        return move, (m, v, s, state[3] + move)
+
+    def _averages(self, xp: Arrays, g: Array, averages: State, coefficients: State) -> State:
+        (m, v, s), (_, gamma, fade, memory, _) = averages, coefficients
         m = average(xp, xp.scale(fade, m), g, self.beta)
         v = average(xp, fade * fade * v, xp.inner(g, g), self.rho)
-        s = xp.scale(memory, s) + xp.scale(gamma, g)
+        return m, v, xp.scale(memory, s) + xp.scale(gamma, g)
 
-        def move_unless(is_unseen: Array) -> Array:
-            # No epsilon, which would tie the rule to the scale of the loss.
-            return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, HUGE, v)), m)
-
-        move = move_unless(v == 0)
+    def step_from(
+        self, xp: Arrays, w: Array, g: Array, state: State, coefficients: State
+    ) -> tuple[Array, State, State]:
+        """Weight decay or a user's clipping also moves w, so the sum of the moves serves as its travel only
+        while rounding may swallow them. Then the slot takes the start, and a negative v says so."""
+        (m, v, s, kept), (d, _, _, _, reach) = state, coefficients
+        travel = xp.where(v < 0, w - kept, kept)
+        travel = xp.where(xp.abs(travel) > reach, 0.0, travel)  # The user has set a new start.
+        m, v, s = self._averages(xp, g, (m, xp.abs(v), s), coefficients)
+        signed = xp.where(xp.abs(w) < d / AWAY, -v, v)
+        v = xp.abs(signed)  # With the moves taken from what is stored, XLA needs no copy.
+        move = _move(xp, m, v, v == 0, coefficients)
         # The same in other words, which the compiler then computes in each array's own pass.
-        return move, (m, v, s, travel + (move_unless(v <= 0) if xp.is_dear_to_share(v) else move))
+        again = _move(xp, m, v, v <= 0, coefficients) if xp.is_dear_to_share(v) else move
+        new_state = m, signed, s, xp.where(signed < 0, w - travel, travel + again)
+        return move, new_state, self.sums(xp, g, (*state[:3], travel), new_state)
+
+    def rest(self, xp: Arrays, state: State, coefficients: State) -> tuple[State, State]:
+        (m, v, s, kept), (_, _, fade, memory, _) = state, coefficients
+        faded, s = fade * fade * v, xp.scale(memory, s)
+        size = xp.sum(xp.abs(s))
+        return (xp.scale(fade, m), xp.where(faded == 0, v, faded), s, kept), (0 * size, size)
 
     def constrained(self, xp: Arrays, state: State, correction: Array) -> State:
-        return (*state[:3], state[3] + correction)
-
-    def recalled(self, xp: Arrays, w: Array, kept: State, coefficients: State) -> State:
-        """A weight beyond the reach of all moves so far was set by the user, and starts anew."""
-        (m, v, s, last), reach = kept, coefficients[4]
-        travel = xp.where(v < 0, w - last, last)
-        return m, xp.abs(v), s, xp.where(xp.abs(travel) > reach, 0.0, travel)
-
-    def kept(self, xp: Arrays, w: Array, state: State, new_state: State) -> State:
-        """Weight decay or a user's clipping also moves w, so its travel is best measured from its start.
-        But rounding swallows the first moves, which are summed. A negative v marks a slot with the start."""
-        (m, v, s, travel), before = new_state, state[3]
-        is_away = (xp.abs(before) > AWAY * xp.abs(w)) & (v > 0)
-        return m, xp.where(is_away, -v, v), s, xp.where(is_away, w - before, travel)
-
-    def rested(self, xp: Arrays, state: State, coefficients: State) -> State:
-        (m, v, s, travel), (_, _, fade, memory, _) = state, coefficients
-        return xp.scale(fade, m), fade * fade * v, xp.scale(memory, s), travel
+        return (*state[:3], xp.where(state[1] < 0, state[3], state[3] + correction))
 
     def sums(self, xp: Arrays, g: Array, state: State, new_state: State) -> State:
         return -xp.sum(xp.inner(g, state[3])), xp.sum(xp.abs(new_state[2]))
@@ -84,6 +87,12 @@ class AutoRule(UpdateRule):
         (gain, size), (d, gamma, _, memory, _) = sums, coefficients
         progress = memory * shared[2] + gamma * gain
         return xp.maximum(d, progress / xp.where(size == 0, HUGE, size)), d, progress
+
+
+def _move(xp: Arrays, m: Array, v: Array, is_unseen: Array, coefficients: State) -> Array:
+    """No epsilon, which would tie the rule to the scale of the loss."""
+    d, gamma = coefficients[:2]
+    return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, HUGE, v)), m)
 
 
 @keras.saving.register_keras_serializable("keras_gd")

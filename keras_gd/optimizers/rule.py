@@ -48,17 +48,16 @@ class UpdateRule(abc.ABC):
         """The state after a constraint has added `correction` to the move."""
         return state
 
-    def recalled(self, xp: Arrays, w: Array, kept: State, coefficients: State) -> State:
-        """The state from its slots, for a rule that must notice if something else has moved the weight."""
-        return kept
+    def step_from(
+        self, xp: Arrays, w: Array, g: Array, state: State, coefficients: State
+    ) -> tuple[Array, State, State]:
+        """`step` and `sums` for a variable, which others may move too. Most rules can ignore where it is."""
+        move, new_state = self.step(xp, g, state, coefficients)
+        return move, new_state, self.sums(xp, g, state, new_state)
 
-    def kept(self, xp: Arrays, w: Array, state: State, new_state: State) -> State:
-        """The slots from which `recalled` gives `new_state`. `w` is the weight before the move."""
-        return new_state
-
-    def rested(self, xp: Arrays, state: State, coefficients: State) -> State:
-        """For a rule with `shared` state: that of a variable which has no gradient in this update."""
-        return state
+    def rest(self, xp: Arrays, state: State, coefficients: State) -> tuple[State, State]:
+        """For a rule with `shared` state: the new state and the sums of a variable without a gradient."""
+        return state, ()
 
     def sums(self, xp: Arrays, g: Array, state: State, new_state: State) -> State:
         """One variable's share of the sums that `advance` needs."""

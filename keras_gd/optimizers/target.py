@@ -49,12 +49,15 @@ def new_values(
 ) -> tuple[State, State]:
     """The next values of a target's `cells`, and the rule's sums. They change only where `mask` is true."""
     stored, dtype = xp.dtype(values[0]), xp.dtype(g)
+    w, state = xp.cast(values[0], dtype), values[1 : 1 + len(rule.slots)]
 
     def as_stored(x: Array) -> Array:
         return x if stored == dtype else xp.rounded(x, stored)
 
-    w, state = _recalled(rule, values, dtype, scalars)
-    move, new_state = rule.step(xp, g, state, scalars.coefficients)
+    if stored != dtype:
+        # A remainder that would change the rounding belongs to a weight that was since overwritten.
+        w = xp.where(as_stored(w + values[-1]) == values[0], w + values[-1], w)
+    move, new_state, sums = rule.step_from(xp, w, g, state, scalars.coefficients)
     old, w = w, w + move if scalars.decay is None else w - xp.scale(scalars.decay, w) + move
     if constraint is not None:
         proposed = as_stored(w)
@@ -65,21 +68,12 @@ def new_values(
             )
         free, w = w, xp.where(allowed == proposed, w, xp.cast(allowed, dtype))
         new_state = rule.constrained(xp, new_state, _taken_off(free - old, w - free, mask))
-    new = (as_stored(w), *rule.kept(xp, old, state, new_state))
+    new = (as_stored(w), *new_state)
     if stored != dtype:
         new += (w - xp.cast(new[0], dtype),)
     if mask is not None:
         new = tuple(xp.where(mask, after, before) for after, before in zip(new, values, strict=True))
-    return new, rule.sums(xp, g, state, new_state)
-
-
-def _recalled(rule: UpdateRule, values: State, dtype: str, scalars: Scalars) -> tuple[Array, State]:
-    """The weight in the working dtype, and the rule's state."""
-    stored, w = xp.dtype(values[0]), xp.cast(values[0], dtype)
-    if stored != dtype:
-        # A remainder that would change the rounding belongs to a weight that was since overwritten.
-        w = xp.where(xp.rounded(w + values[-1], stored) == values[0], w + values[-1], w)
-    return w, rule.recalled(xp, w, values[1 : 1 + len(rule.slots)], scalars.coefficients)
+    return new, sums
 
 
 def _taken_off(move: Array, correction: Array, mask: Array | None) -> Array:
@@ -122,15 +116,13 @@ def _step_dense(
 
 def rest(rule: UpdateRule, target: Target, scalars: Scalars) -> State:
     """A variable without a gradient stays, but still has its share in the rule's sums."""
-    return backend.call(_rest, rule, target.cells, scalars, large=target.large)
+    return backend.call(_rest, rule, target.slots, scalars, large=target.large)
 
 
-def _rest(rule: UpdateRule, cells: tuple[Cell, ...], scalars: Scalars) -> State:
-    values = tuple(map(backend.read, cells))
-    w, state = _recalled(rule, values, working_dtype(xp.dtype(values[0])), scalars)
-    new_state = rule.rested(xp, state, scalars.coefficients)
-    write(cells[1 : 1 + len(state)], rule.kept(xp, w, state, new_state))
-    return rule.sums(xp, xp.zeros_like(w), state, new_state)
+def _rest(rule: UpdateRule, slots: tuple[Cell, ...], scalars: Scalars) -> State:
+    state, sums = rule.rest(xp, tuple(map(backend.read, slots)), scalars.coefficients)
+    write(slots, state)
+    return sums
 
 
 def stays_sparse(rule: UpdateRule, target: Target, lazy: bool) -> bool:

@@ -141,7 +141,8 @@ class Update:
         if shared:
             sums += [one.rest(self.rule, target, scalars[target.working_dtype]) for target in absent]
             totals = tuple(
-                sum(xp.cast(x, backend.widest) for x in column) for column in zip(*sums, strict=True)
+                sum(xp.cast(x, backend.widest) for x in column)
+                for column in zip(*filter(None, sums), strict=True)
             )
             one.write(
                 tuple(self.shared),
