@@ -21,13 +21,14 @@ from keras_gd.support import keras_internals as internals
 
 SMOOTHING = 9  # Updates.
 LEAP = 0.2  # Of the weights' norm, in one update.
+LARGE_LOSS = 100  # Only from such a start are leaps likely enough to repay measuring the moves.
 BLOW_UP = 4  # Times the first loss.
 SAFETY = 10  # The suggestion is so many times below the rate at which the loss turns up.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RateCurve:
-    """The loss before each update of a sweep, and that update's rate and ‖Δw‖/‖w‖."""
+    """The loss before each update of a sweep, and that update's rate and, if measured, ‖Δw‖/‖w‖."""
 
     rates: np.ndarray
     losses: np.ndarray
@@ -120,7 +121,8 @@ class _Sweep(Listener):
         return self.session.count.made + 1
 
     def detail(self, ahead: range) -> Detail:
-        return Detail.MOVES if self.session.has_stock_step else Detail.LOSS
+        may_leap = self.session.has_stock_step and self.losses and self.losses[0] > LARGE_LOSS
+        return Detail.MOVES if may_leap else Detail.LOSS
 
     def hear(self, row: Row) -> None:
         if row.loss is None:

@@ -175,5 +175,5 @@ def test_a_fall_after_a_collapse_is_not_chosen(leaps, best):
 
 
 def test_a_sweep_measures_how_far_the_weights_move():
-    curve = find_learning_rate(parabola(GD()), np.ones((1, 1)), np.zeros((1, 1)), lowest=1e-3, updates=20)
-    assert_allclose(curve.paces[:10], 2 * curve.rates[:10], rtol=1e-3)
+    curve = find_learning_rate(parabola(GD()), np.full((1, 1), 20), np.zeros((1, 1)), lowest=1e-5, updates=40)
+    assert_allclose(curve.paces[1:10], 800 * curve.rates[1:10], rtol=1e-3)
