@@ -133,12 +133,12 @@ class Update:
         steps = self._clipped(steps)
         shared = tuple(map(backend.read, self.shared))
         present = {step.target for step in steps}
-        absent = [target for target in self.targets if target not in present] if shared else []
-        dtypes = [target.working_dtype for target in (*(step.target for step in steps), *absent)]
-        dtypes += [backend.widest] * bool(shared)
+        touched = self.targets if shared else [step.target for step in steps]  # Sums span them all.
+        dtypes = [target.working_dtype for target in touched] + [backend.widest] * bool(shared)
         scalars = {dtype: self._scalars(dtype, rate, t, *shared) for dtype in dict.fromkeys(dtypes)}
         sums = self._move(steps, scalars)
         if shared:
+            absent = [target for target in self.targets if target not in present]
             sums += [one.rest(self.rule, target, scalars[target.working_dtype]) for target in absent]
             totals = tuple(
                 sum(xp.cast(x, backend.widest) for x in column)

@@ -10,6 +10,7 @@ from keras_gd.status import Status
 from keras_gd.support import arguments
 
 HEADROOM = 1e3  # On a logarithmic axis, a diverging curve is followed this far above the others.
+DYING = 0.5  # Sizes die down if the second half's are below this share of the first half's.
 HUGE = 1e200  # Matplotlib's own arithmetic overflows near the end of the floats.
 
 
@@ -47,6 +48,12 @@ def _undershoot(gaps: np.ndarray, minimum: float) -> str:
     """A gap that turns negative leaves a logarithmic axis as if the run had found the minimum."""
     below = np.flatnonzero(gaps < -1e-6 * abs(minimum) - 1e-7 * abs(gaps[0]))  # Beyond rounding.
     return f", below the minimum from {below[0]} on" if below.size else ""
+
+
+def die_down(sizes: np.ndarray) -> bool:
+    """Of a run's swings or steps."""
+    early, late = (part.max(initial=0) for part in np.array_split(sizes, 2))
+    return late < DYING * early
 
 
 def draw(

@@ -9,12 +9,12 @@ import numpy as np
 from keras_gd.calculus.setting import probing
 from keras_gd.plots import paths as routes
 from keras_gd.plots import style
+from keras_gd.plots.curves import die_down
 from keras_gd.plots.surface import Surface
 from keras_gd.problem import layout as layouts
 from keras_gd.support import arguments, extras
 
 LEVELS, ARROWS = 11, 6  # Curves in all, and arrows along a side.
-DYING = 0.5  # Steps die down if the second half's are below this share of the first half's.
 GREY = "#444444"
 
 
@@ -92,8 +92,7 @@ def _judged(path: routes.Path, surface: Surface) -> routes.Path:
     if path.fate or (path.result is not None and path.result.success):
         return path
     first, middle, last = map(surface, path.points[[0, len(path.points) // 2, -1]])
-    early, late = (part.max(initial=0) for part in np.array_split(path.steps, 2))
-    has_risen = not (last <= first or (late < DYING * early and middle <= last))
+    has_risen = not (last <= first or (die_down(path.steps) and middle <= last))
     return path._replace(fate="ends higher" if has_risen else "")
 
 

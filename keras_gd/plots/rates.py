@@ -20,7 +20,6 @@ from keras_gd.support import arguments
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
 NEGLIGIBLE = 1e-12  # Times the stable limit at the start: where the search for smaller rates ends.
-DYING = 0.5  # Swings die down if the second half's are below this share of the first half's.
 TAIL = 6  # If so many last values rise, a longer run shows where they lead.
 CLOSE = 0.01  # A rate is right if it leaves at most this share of the way down.
 
@@ -118,8 +117,9 @@ def learning_rates(
 def _has_blown_up(result: Result) -> bool:
     """Or f ends above its start, in swings that do not die down."""
     values = style.trace_of(result).fun
-    early, late = (part.max(initial=values[0]) - values[0] for part in np.array_split(values, 2))
-    return result.status == Status.DIVERGED or not (values[-1] <= values[0] or late < DYING * early)
+    return result.status == Status.DIVERGED or not (
+        values[-1] <= values[0] or curves.die_down(values - values[0])
+    )
 
 
 def _checked(rates: Any) -> list[float]:

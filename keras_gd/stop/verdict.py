@@ -186,12 +186,8 @@ def _by_losses(
         return ending, f"{reason}. The loss went {course}. {_spike(trend) or 'Allow a longer run to go on.'}"
     if ending is not Status.CONVERGED:
         return ending, f"{reason}."
-    if trend.is_climbing():
-        climb = f"the loss had reached {min(trend.tail):.4g}, and has climbed to {trend.tail[-1]:.4g}"
-        return Status.STALLED, f"{reason}, but {climb}. Try a smaller learning rate."
-    if trend.relapsed():
-        relapse = f"the loss had reached {trend.best_level:.4g}, and is back at {trend.level_in_words}"
-        return Status.STALLED, f"{reason}, but {relapse}. Try a smaller learning rate."
+    if setback := _setback(trend):
+        return Status.STALLED, f"{reason}, but the loss had reached {setback}. Try a smaller learning rate."
     if (start := trend.fallen_from()) is not None:
         return ending, f"{reason}. The loss fell from {start:.4g} to {trend.level_in_words}."
     if (head and trend.fell(head=head)) or fell_before():
@@ -201,6 +197,13 @@ def _by_losses(
         "the loss is a constant, take that off."
     )
     return Status.STALLED, f"{reason}, but the loss only went {course}. {_spike(trend) or advice}"
+
+
+def _setback(trend: LossTrend) -> str:
+    """The best loss and the present one, if much of the progress is lost."""
+    if trend.is_climbing():
+        return f"{min(trend.tail):.4g}, and has climbed to {trend.tail[-1]:.4g}"
+    return f"{trend.best_level:.4g}, and is back at {trend.level_in_words}" if trend.relapsed() else ""
 
 
 def _spike(trend: LossTrend) -> str:

@@ -32,6 +32,10 @@ def labels(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+def verdicts(*arguments, **options):
+    return [label.split(": ")[1] for label in labels(plots.learning_rates(*arguments, **options))]
+
+
 def runs_of(ax):
     return [line for line in ax.lines if line.get_gid() == "run"]
 
@@ -121,8 +125,7 @@ def test_learning_rates_are_judged():
 
 @pytest.mark.parametrize("optimizer", [None, "momentum", Momentum, Momentum(beta=0.5)])
 def test_default_rates_show_all_three_cases(optimizer):
-    ax = plots.learning_rates(bowl, [3, 1], optimizer=optimizer)
-    assert [label.split(": ")[1] for label in labels(ax)] == ["too small", "right", "diverging"]
+    assert verdicts(bowl, [3, 1], optimizer=optimizer) == ["too small", "right", "diverging"]
 
 
 @pytest.mark.parametrize(
@@ -250,10 +253,6 @@ def test_a_run_below_the_given_minimum_says_so():
     assert labels(plots.convergence(result, minimum=0.01)) == [
         f"exhausted, below the minimum from {first} on"
     ]
-
-
-def verdicts(*arguments, **options):
-    return [label.split(": ")[1] for label in labels(plots.learning_rates(*arguments, **options))]
 
 
 @pytest.mark.parametrize(
