@@ -147,8 +147,7 @@ class Backend:
         return self.tensor(value, dtype)
 
     def gradient_for(self, value: Any, variable: Variable) -> Array | Rows:
-        dtype = working_dtype(keras.backend.standardize_dtype(variable.dtype))
-        return self.gradient(value, tuple(variable.shape), dtype)
+        return self.gradient(value, tuple(variable.shape), working_dtype(self.dtype_of(variable)))
 
     def dense(self, gradient: Array | Rows, shape: tuple[int, ...]) -> Array:
         return gradient

@@ -1,6 +1,7 @@
 """Files that earlier releases saved must open whole. Add new ones to `files/`; never replace one.
 
-Each holds a model whose weight started at 1 and made two updates on w², and the optimizer that made them.
+Each holds a model whose weight started at 1 and was updated on w², twice unless its name says otherwise, and
+the optimizer that did so.
 """
 
 import pickle
@@ -31,7 +32,7 @@ def update(model):
 
 def open_file(name, suffix):
     path, model = FILES / f"{name}.{suffix}", new_model(name)
-    if suffix == "keras":
+    if suffix.endswith("keras"):
         return keras.saving.load_model(path)
     if suffix == "model.pickle":
         return pickle.loads(path.read_bytes())
@@ -57,3 +58,12 @@ def test_the_third_update_is_right(name, suffix):
     for _ in range(3):
         expected.apply(2 * expected.w)
     assert_allclose(model.get_weights()[0].item(), expected.w, rtol=1e-4)
+
+
+def test_auto_gd_finds_the_start_in_its_fourth_slot():
+    model, expected = open_file("AutoGD", "five_updates.keras"), reference.AutoGD(1.0, RATES["AutoGD"])
+    for _ in range(2):  # The first finds the rate that the second moves by.
+        update(model)
+    for _ in range(7):
+        expected.apply(2 * expected.w)
+    assert_allclose(model.get_weights()[0].item(), expected.w, rtol=1e-3)
