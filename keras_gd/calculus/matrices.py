@@ -60,7 +60,7 @@ def hessian_at(problem: Problem, x: np.ndarray) -> np.ndarray:
 
 def require_no_hidden_curvature(problem: Problem, x: np.ndarray) -> None:
     """Autodiff finds 0 if the gradient is computed outside TensorFlow, though it changes in step with x."""
-    move = problem.eps ** (1 / 3) * np.maximum(abs(x), 1) * pattern(len(x))
+    move = problem.eps ** (1 / 3) * differences.usual_sizes(x) * pattern(len(x))
     behind, here, ahead = (differences.gradients(problem)((x + k * move).astype(x.dtype)) for k in (-2, 0, 1))
     if np.linalg.norm((here - behind) - 2 * (ahead - here)) < 0.1 * np.linalg.norm(ahead - here):
         raise leaks.not_twice(f"its gradient is computed outside TensorFlow, or fails at x, {leaks.SINGULAR}")

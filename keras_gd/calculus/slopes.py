@@ -66,10 +66,7 @@ def _unit(u: Any, layout: Layout) -> np.ndarray:
     own, arrays, _ = layouts.read(u, "u")
     shapes = [leaf.shape for leaf in layout.leaves]
     is_complex = [any(leaf.is_complex for leaf in side.leaves) for side in (own, layout)]
-    is_alike = [np.squeeze(array).shape for array in arrays] == [
-        tuple(length for length in shape if length != 1) for shape in shapes
-    ]
-    if is_alike and _keys(own) in ([], _keys(layout)) and is_complex != [True, False]:
+    if layout.suits(arrays) and _keys(own) in ([], _keys(layout)) and is_complex != [True, False]:
         flat = layout.with_width("float64").join(arrays)
     elif own.size == layout.size and _is_flat(own) and not is_complex[0]:
         flat = own.with_width("float64").join(arrays)

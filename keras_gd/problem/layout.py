@@ -60,6 +60,11 @@ class Layout:
         leaves = [dataclasses.replace(leaf, dtype=_OF_WIDTH[dtype][leaf.is_complex]) for leaf in self.leaves]
         return Layout(self.structure, leaves)
 
+    def suits(self, arrays: Sequence[np.ndarray]) -> bool:
+        """Whether they have the leaves' shapes, but for axes of length 1."""
+        wanted = [tuple(length for length in leaf.shape if length != 1) for leaf in self.leaves]
+        return [np.squeeze(array).shape for array in arrays] == wanted
+
     def pack(self, leaves: Sequence[Any]) -> Any:
         return leaves[0] if self.is_one_array else keras.tree.pack_sequence_as(self.structure, list(leaves))
 

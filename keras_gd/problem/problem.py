@@ -200,7 +200,7 @@ def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
     arrays = [np.asarray(tf.convert_to_tensor(p) if isinstance(p, tf.IndexedSlices) else p) for p in parts]
     shapes = [leaf.shape for leaf in layout.leaves]
     if all(array.dtype.kind in "iufcV" for array in arrays):
-        if [_squeezed(array.shape) for array in arrays] == list(map(_squeezed, shapes)):
+        if layout.suits(arrays):
             return layout.join(arrays)
         is_a_row = all(array.size == 1 for array in arrays) or [array.ndim for array in arrays] == [1]
         if is_a_row and layout.has_order and sum(array.size for array in arrays) == layout.size:
@@ -208,10 +208,6 @@ def _flat_gradient(given: Any, layout: layouts.Layout) -> np.ndarray:
     raise ValueError(
         f"`gradient` must return numbers in x's structure and shapes, {shapes}. It returned {given!r}"
     )
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(length for length in shape if length != 1)
 
 
 def _number(output: Any) -> float:

@@ -71,6 +71,10 @@ class Vectors(Arrays):
         """`change(state, *others)` for the starts where the condition holds, and `state` for the rest."""
         return change(state, *others) if condition else state
 
+    def pick[State](self, condition: Array, new: State, old: State) -> State:
+        """`where` for whole structures."""
+        return self.when(condition, lambda _, new: new, old, new)
+
 
 class Batch(Vectors):
     """Many starts in NumPy: vectors have shape (starts, n), and scalars (starts, 1), or () if shared."""

@@ -98,7 +98,7 @@ def _look_readings(loop: Loop, outcome: Outcome) -> list[str]:
 def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, str]:
     run, ending = outcome.course.run, Ending(int(outcome.course.ending))
     if ending >= Ending.ROSE:
-        return Status.DIVERGED, _divergence(problem, loop, outcome, ending)
+        return Status.DIVERGED, _divergence(loop, outcome, ending)
     if outcome.look.finding == Finding.BRINK:
         return Status.DIVERGED, _BRINK
     if ending in (Ending.INTERRUPTED, Ending.CALLBACK):
@@ -112,7 +112,7 @@ def _verdict(problem: Problem, loop: Loop, outcome: Outcome) -> tuple[Status, st
             advice = f"{_rise(outcome)}. If that is more than a swing, try a smaller `learning_rate`."
         return Status.EXHAUSTED, f"{reasons}. {advice}"
     reason = reasons if ending is Ending.RULE else "No further step lowers f"
-    if outcome.look.finding == Finding.NOTHING:
+    if outcome.look.is_empty:
         return (
             Status.CONVERGED,
             f"{reason}, and a look ahead finds no clearly better point.{_unfelt(outcome)}",
@@ -182,7 +182,7 @@ def _overshoots(loop: Loop, outcome: Outcome) -> bool:
     return bool(has_left or np.dot(run.point.g, loop.tick(run).point.g) < 0)
 
 
-def _divergence(problem: Problem, loop: Loop, outcome: Outcome, ending: Ending) -> str:
+def _divergence(loop: Loop, outcome: Outcome, ending: Ending) -> str:
     run = outcome.course.run
     f, updates = run.point.f, int(run.record.iteration)
     if ending is Ending.FELL:

@@ -109,7 +109,7 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
         course, point = outcome.course, outcome.look.seen
         memory = loop.method.start(xp, loop.space, point, course.origin)
         run = loop.move(course.run._replace(memory=memory, stuck=np.False_), point)
-        return Outcome(driver.moved(course._replace(ending=0), run, 0), point, Look(point))
+        return Outcome(driver.moved(course._replace(ending=int(Ending.NONE)), run, 0), point, Look(point))
 
     wide = Point(*(xp.cast(part, "float64") for part in course.run.point))
     outcome = Outcome(course, course.run.point, Look(wide))
@@ -134,7 +134,9 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
     if not driver.is_interrupted:
         return outcome
     course = outcome.course
-    ending = xp.where(_is_untested(outcome) | (course.ending == 0), int(Ending.INTERRUPTED), course.ending)
+    ending = xp.where(
+        _is_untested(outcome) | (course.ending == Ending.NONE), int(Ending.INTERRUPTED), course.ending
+    )
     return answered(outcome._replace(course=course._replace(ending=ending)))
 
 
@@ -143,7 +145,7 @@ def _gains_a_little(loop: Loop, outcome: Outcome) -> Array:
     (course, point, look), xp = outcome, loop.xp
     is_lower = point.f - look.seen.f > 0.01 * clear_gain(xp, loop.space, point, course.origin)
     is_elsewhere = relative_move(xp, point, look.seen, course.origin) > 0.01 * CLEAR_MOVE
-    return (look.finding == Finding.NOTHING) & is_lower & is_elsewhere
+    return look.is_empty & is_lower & is_elsewhere
 
 
 def _is_untested(outcome: Outcome) -> Array:

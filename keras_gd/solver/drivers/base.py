@@ -36,7 +36,7 @@ class Course(NamedTuple):
     ceiling: Array = math.inf
     highs: Array = 0.0
     evaluations: Array = 1.0
-    ending: Array = 0
+    ending: Array = int(Ending.NONE)
 
 
 class Driver:
@@ -51,8 +51,8 @@ class Driver:
     def finish(self, course: Course) -> Course:
         """Only the starts that have not ended are computed on."""
         try:
-            while np.any(course.ending == 0) and not self.is_interrupted:
-                course = self.xp.when(course.ending == 0, self._until_one_ends, course)
+            while np.any(course.ending == Ending.NONE) and not self.is_interrupted:
+                course = self.xp.when(course.ending == Ending.NONE, self._until_one_ends, course)
         except KeyboardInterrupt:
             self.is_interrupted = True
         return ended(self.xp, course, self.is_interrupted, Ending.INTERRUPTED)
@@ -79,7 +79,7 @@ class Driver:
         xp, run, huge = self.xp, course.run, self.loop.space.huge
         x, f, g = run.point
         is_sound = xp.isfinite(f) & xp.isfinite(xp.largest(x))
-        best = xp.when(is_sound & (f < course.best.f), lambda _, point: point, course.best, run.point)
+        best = xp.pick(is_sound & (f < course.best.f), run.point, course.best)
         course = course._replace(best=best) if self.loop.method.reads_f else self._with_highs(course, best)
         is_calm = is_sound & xp.isfinite(xp.dot(g, g)) & (f > -huge) & (course.highs < HIGHS)
         holds = self.loop.holds(run)
@@ -115,4 +115,6 @@ class Driver:
 
 def ended(xp: Array, course: Course, condition: Array, ending: Ending) -> Course:
     """The first ending that a start gets stands."""
-    return course._replace(ending=xp.where((course.ending == 0) & condition, int(ending), course.ending))
+    return course._replace(
+        ending=xp.where((course.ending == Ending.NONE) & condition, int(ending), course.ending)
+    )

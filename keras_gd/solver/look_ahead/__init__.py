@@ -50,5 +50,5 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
     scout = Scout(loop, size, differences, value)
     look = Look(point, int(Finding.NOTHING))
     for test in filter(tests.get, tests):
-        look = xp.when(look.finding == Finding.NOTHING, functools.partial(test, scout), look, point, origin)
+        look = xp.when(look.is_empty, functools.partial(test, scout), look, point, origin)
     return look

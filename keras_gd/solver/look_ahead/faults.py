@@ -10,7 +10,6 @@ from keras_gd.solver.look_ahead.scout import (
     Finding,
     Look,
     Scout,
-    clear_gain,
     has_risen,
 )
 from keras_gd.solver.methods.base import Origin, Point
@@ -23,7 +22,7 @@ RUN_OFF = 1e6  # Times a number's size at the start, or 1.
 def noise(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """If f differs from itself by a clear gain, no comparison can confirm a minimum."""
     look, again = scout.probe(look, point.x)
-    least = clear_gain(scout.xp, scout.space, point, origin) + CLEAR_GAIN**2 * abs(origin.f - point.f)
+    least = scout.clear_gain(point, origin) + CLEAR_GAIN**2 * abs(origin.f - point.f)
     return scout.found(look, abs(again.f - point.f) > least, Finding.NOISE)
 
 
@@ -48,7 +47,7 @@ def wrong_gradient(scout: Scout, look: Look, point: Point, origin: Origin) -> Lo
 
 def brink(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """A logarithm falls in ever wider steps before it underflows, and a search stops on the last."""
-    xp, least = scout.xp, clear_gain(scout.xp, scout.space, point, origin)
+    xp, least = scout.xp, scout.clear_gain(point, origin)
 
     def stride(state: tuple[Look, Array], x: Array, ceiling: Array) -> tuple[Look, Array]:
         look, probe = scout.probe(state[0], x, bottom=-np.inf)
@@ -59,7 +58,7 @@ def brink(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     level = (point.g == 0) * (abs(point.x) != origin.size) * scout.pattern
     for way in xp.where(xp.largest(slopes) > least, -slopes / xp.largest(slopes), 0.0), level, -level:
         step = way * abs(point.x)
-        goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
+        goes_on = (xp.largest(step) > 0) & look.is_empty
         for share in 0.001, 0.004, 0.016, 0.064, 0.256:
             look, goes_on = xp.when(goes_on, stride, (look, goes_on), point.x + share * step, point.f + least)
     return look
@@ -107,7 +106,7 @@ def wall(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         return look
 
     step = -2 * space.eps ** (1 / 3) * size * way / xp.largest(way)
-    return xp.when(xp.largest(way) > clear_gain(xp, space, point, origin), test, look, point, origin, step)
+    return xp.when(xp.largest(way) > scout.clear_gain(point, origin), test, look, point, origin, step)
 
 
 def jump(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
@@ -132,7 +131,7 @@ def jump(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
         return xp.when(is_large, test_further, look, point, near)
 
     look = test(30, look, point, origin)
-    is_steep = xp.largest(space.free_gradient(xp, point) * point.x) > clear_gain(xp, space, point, origin)
+    is_steep = xp.largest(space.free_gradient(xp, point) * point.x) > scout.clear_gain(point, origin)
     for multiple in -50, 70, -110:  # Two points may happen to round alike.
         look = xp.when(is_steep, functools.partial(test, multiple), look, point, origin)
     return look
@@ -164,7 +163,7 @@ def coarse_x(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
 
 def run_off(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     """Numbers that approach a limit of f at infinity stop only where rounding hides their gain."""
-    xp, least = scout.xp, clear_gain(scout.xp, scout.space, point, origin)
+    xp, least = scout.xp, scout.clear_gain(point, origin)
     is_far = (abs(point.x) > RUN_OFF * np.maximum(origin.size, 1)) & (scout.room(point.x, point.x) == np.inf)
 
     def test(look: Look, point: Point, is_far: Array, least: Array) -> Look:

@@ -24,7 +24,7 @@ def across(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     look = scout.found(look, is_flat, Finding.FLAT)
     # Numbers that have all but reached a kink at 0 are too small for those probes to cross it.
     may_hide = not (strides.suits(scout) or scout.has_only_values)
-    is_open = (is_kink | may_hide) & (look.finding == Finding.NOTHING)
+    is_open = (is_kink | may_hide) & look.is_empty
     return xp.when(is_open, functools.partial(_along, scout), look, point, origin)
 
 
@@ -53,7 +53,7 @@ def _along(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     # A run with differences can also stop on a slope between two kinks.
     is_kink = is_kink | (xp.minimum(*(probe.f for probe in probes)) <= point.f)
     for search in _searches(scout):
-        is_open = is_kink & (look.finding == Finding.NOTHING)
+        is_open = is_kink & look.is_empty
         look = xp.when(is_open, functools.partial(search, scout), look, point, origin, size)
     return look
 

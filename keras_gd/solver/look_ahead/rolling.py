@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout, clear_gain
+from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.heavy_ball import STEPS, HeavyBall
 from keras_gd.support.arrays import Array
@@ -17,9 +17,9 @@ def downhill(scout: Scout, look: Look, point: Point, origin: Origin, size: Array
     xp, size = scout.xp, _evened(size)
     look, beside = scout.probe(look, point.x + STEP * size * scout.pattern)
     slopes = size * scout.space.free_gradient(xp, beside)
-    rates = size**2 * clear_gain(xp, scout.space, point, origin) / xp.dot(slopes, slopes)
+    rates = size**2 * scout.clear_gain(point, origin) / xp.dot(slopes, slopes)
     for push in PUSHES:
-        is_open = (look.finding == Finding.NOTHING) & xp.isfinite(xp.largest(rates))
+        is_open = look.is_empty & xp.isfinite(xp.largest(rates))
         look = xp.when(is_open, functools.partial(_rolled, scout), look, point, origin, push * rates)
     return look
 

@@ -46,6 +46,11 @@ class Look(NamedTuple):
     evaluations: Array = 0.0
     unfelt: Array = 0  # How many coordinates never moved, and have no slope here or nearby.
 
+    @property
+    def is_empty(self) -> Array:
+        """Whether it has found nothing so far."""
+        return self.finding == Finding.NOTHING
+
 
 def scale_of_f(xp: Vectors, point: Point, origin: Origin) -> Array:
     """Neither a large constant in f nor a start far uphill must hide a gain."""
@@ -80,6 +85,9 @@ class Scout:
         self._clear_move = CLEAR_MOVE * (differences.cuts.min() if differences else 1.0)
         random = np.random.default_rng(0)
         self.pattern = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
+
+    def clear_gain(self, point: Point, origin: Origin) -> Array:
+        return clear_gain(self.xp, self.space, point, origin)
 
     def found(self, look: Look, condition: Array, finding: Finding) -> Look:
         return look._replace(finding=self.xp.where(condition, int(finding), look.finding))
@@ -116,7 +124,7 @@ class Scout:
 
         def stride(state: tuple[Look, Point, Array], x: Array) -> tuple[Look, Point, Array]:
             (look, probe), best = self.probe(state[0], x), state[1]
-            lowest = xp.when(probe.f < best.f, lambda _, new: new, best, probe)
+            lowest = xp.pick(probe.f < best.f, probe, best)
             return look, lowest, self._has_not_risen(probe, best)
 
         state, most = (look, start, xp.largest(step) > 0), self.room(start.x, step).min(-1, keepdims=True)
@@ -135,15 +143,13 @@ class Scout:
             # Far from 0, a move can be tiny beside x and still gain a fair share of what the whole run did.
             rivals_run = gain > 0.01 * abs(origin.f - point.f)
             least_move = xp.where(rivals_run, min(clear_move, 10 * self.space.eps**0.5), clear_move)
-            is_found = gain > clear_gain(xp, self.space, point, origin)
+            is_found = gain > self.clear_gain(point, origin)
             is_found = is_found & (relative_move(xp, point, other, origin) > least_move)
-            seen = xp.when(is_found | (other.f < look.seen.f), lambda _, new: new, look.seen, other)
+            seen = xp.pick(is_found | (other.f < look.seen.f), other, look.seen)
             return self.found(look._replace(seen=seen), is_found, finding)
 
         xp = self.xp
-        return xp.when(
-            (other.f < point.f) & (look.finding == Finding.NOTHING), weigh, look, point, origin, other
-        )
+        return xp.when((other.f < point.f) & look.is_empty, weigh, look, point, origin, other)
 
     def descent(
         self, look: Look, start: Point, origin: Origin, method: Method, memory: Any, steps: int
@@ -167,9 +173,9 @@ class Scout:
             look, probe = self.probe(state[0], point.x + step)
             look = self.weighed(look, point, origin, probe, finding)
             is_downhill = finding is Finding.LOWER_OFF_THE_GRADIENT or xp.dot(probe.g, step) < 0
-            return look, self._has_not_risen(probe, point) & is_downhill & (look.finding == Finding.NOTHING)
+            return look, self._has_not_risen(probe, point) & is_downhill & look.is_empty
 
-        goes_on = (xp.largest(step) > 0) & (look.finding == Finding.NOTHING)
+        goes_on = (xp.largest(step) > 0) & look.is_empty
         for multiple in multiples:
             if not np.count_nonzero(goes_on):
                 break

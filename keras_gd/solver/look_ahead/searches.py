@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, clear_gain, scale_of_f
+from keras_gd.solver.look_ahead.scout import CLEAR_MOVE, Finding, Look, Scout, scale_of_f
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import reach, sizes
 from keras_gd.solver.methods.homing import Homing
@@ -42,7 +42,7 @@ def from_nearby(scout: Scout, look: Look, point: Point, origin: Origin) -> Look:
     is_open = _is_smooth(scout, point, origin) & _is_away(scout, point, best, size)
     look, _ = _from_further(scout, look, point, origin, size, FURTHER * scout.pattern, is_open)
     is_exact = abs(point.f) <= scout.space.eps * (origin.f - point.f)
-    is_open = xp.no(is_exact) & (look.finding == Finding.NOTHING)
+    is_open = xp.no(is_exact) & look.is_empty
     return xp.when(is_open, functools.partial(_with_twins_apart, scout), look, point, origin, size)
 
 
@@ -83,7 +83,7 @@ def _from_further(
         look = scout.weighed(look, point, origin, best, Finding.LOWER_OFF_THE_GRADIENT)
         return look, _is_away(scout, point, best, size)
 
-    is_open = is_open & (look.finding == Finding.NOTHING)
+    is_open = is_open & look.is_empty
     return scout.xp.when(is_open, descend, (look, is_open), point, origin, size, way * size / scout.size**0.5)
 
 
@@ -104,7 +104,7 @@ def _beside(scout: Scout, look: Look, point: Point, nudge: Array) -> tuple[Look,
     look, one = scout.probe(look, point.x + nudge)
     look, other = scout.probe(look, point.x - nudge)
     is_other = (other.f < one.f) | xp.no(xp.isfinite(one.f)) | (xp.largest(one.x - point.x) == 0)
-    return look, xp.when(is_other, lambda _, new: new, one, other)
+    return look, xp.pick(is_other, other, one)
 
 
 def short_descent(
@@ -140,7 +140,7 @@ def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Loo
 
     def shrunk(share: float, state: tuple[Look, Array], point: Point, origin: Origin, is_numb: Array) -> Any:
         look, probe = scout.probe(state[0], xp.where(is_numb, share * point.x, point.x))
-        is_level = abs(probe.f - point.f) <= clear_gain(xp, scout.space, point, origin)
+        is_level = abs(probe.f - point.f) <= scout.clear_gain(point, origin)
         return scout.weighed(look, point, origin, probe, Finding.LOWER_OFF_THE_GRADIENT), is_level
 
     def shrink(look: Look, point: Point, origin: Origin, is_numb: Array) -> Look:
@@ -149,7 +149,7 @@ def off_a_plateau(scout: Scout, look: Look, point: Point, origin: Origin) -> Loo
             look, is_level = shrunk(share, (look, True), *place)
         look, is_level_at_zero = shrunk(0.0, (look, True), *place)
         # The plateau may end at any scale in between.
-        goes_on = is_level & xp.no(is_level_at_zero) & (look.finding == Finding.NOTHING)
+        goes_on = is_level & xp.no(is_level_at_zero) & look.is_empty
         least = np.where(is_numb, abs(point.x), np.inf).min(-1, keepdims=True)
         for share in FAR_SHARES:
             goes_on = goes_on & (share * least > TINY)
@@ -190,7 +190,7 @@ def _down_a_faint_ramp(scout: Scout, look: Look, point: Point, origin: Origin, s
     """Differences give 0 for a number that is far too small. The walk lasts only while its gain keeps pace:
     a number that f ignores could hang it from afar, as in a differential equation."""
     least = 4 * scout.space.eps * abs(point.f)
-    while look.finding == Finding.NOTHING and point.f - scout.value(point.x + step) > least:
+    while look.is_empty and point.f - scout.value(point.x + step) > least:
         look, probe = scout.probe(look, point.x + step)
         look = scout.weighed(look, point, origin, probe, Finding.LOWER)
         step, least = 10 * step, 5 * max(point.f - probe.f, least)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout, clear_gain
+from keras_gd.solver.look_ahead.scout import STEP, Finding, Look, Scout
 from keras_gd.solver.methods.base import Origin, Point
 from keras_gd.solver.methods.descent import reach
 from keras_gd.solver.methods.shor import Shor
@@ -25,9 +25,7 @@ def downhill(scout: Scout, look: Look, point: Point, origin: Origin, size: Array
     if scout.has_only_values:
         mirrored.follow(np.diag(units))
     look, start = free.probe(look, point.x)
-    memory = method.start(
-        xp, free.space, start, origin, units, 1e-3 * clear_gain(xp, free.space, point, origin)
-    )
+    memory = method.start(xp, free.space, start, origin, units, 1e-3 * free.clear_gain(point, origin))
     look, best = free.descent(look, start, origin, method, memory, min(200 + 40 * scout.size, MOST_STRIDES))
     look, best = scout.probe(look, mirrored.image(best.x))
     return scout.weighed(look, point, origin, best, Finding.LOWER)

@@ -1,5 +1,6 @@
 """Keras optimizers as methods. Neither kind touches the optimizer that the user gave."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -136,12 +137,9 @@ def _traced_if(
     is_pure: bool, function: Callable[..., Sequence[tf.Tensor]], specs: list[tf.TensorSpec]
 ) -> Callable[..., Sequence[Array]]:
     if is_pure:
-        try:
+        # Users' code may need values. A fault of its own comes up again when it is called.
+        with contextlib.suppress(Exception):
             return graphs.trace(function, specs)
-        except (
-            Exception
-        ):  # Users' code that needs values. A fault of its own comes up again when it is called.
-            pass
     return lambda *inputs: [np.asarray(output)[()] for output in function(*map(tf.constant, inputs))]
 
 

@@ -48,7 +48,7 @@ class Subgradient(Method):
     def judge(self, xp: Vectors, space: Space, point: Point, trial: Point, memory: Memory) -> Decision:
         g = space.free_gradient(xp, trial)
         is_finite = xp.isfinite(trial.f) & xp.isfinite(xp.dot(g, g))
-        best = xp.when(is_finite & (trial.f < memory.best.f), lambda _, new: new, memory.best, trial)
+        best = xp.pick(is_finite & (trial.f < memory.best.f), trial, memory.best)
         is_near = best.f <= memory.level - memory.gap / 2
         # Dropping the part that undoes the last step ends the zigzag (Camerini, Fratta and Maffioli, 1975).
         overlap = xp.dot(g, memory.direction) / xp.dot(memory.direction, memory.direction)
