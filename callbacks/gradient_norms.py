@@ -8,7 +8,7 @@ import keras
 from keras_gd.backends import backend
 from keras_gd.callbacks.gradient_summary import Loss, summarize
 from keras_gd.callbacks.probe.listener import Listener, checked_every
-from keras_gd.callbacks.probe.row import Detail, Norms, Row
+from keras_gd.callbacks.probe.row import Detail, Row
 from keras_gd.stop.verdict import BURST, WINDOW
 from keras_gd.support import events
 from keras_gd.support import keras_internals as internals
@@ -128,7 +128,10 @@ class GradientNorms(Listener):
             self._learn_names([norms.variable for norms in row.norms])
         absent = dict.fromkeys(self._names.values(), 0.0)
         norms = absent | {self._names[id(n.variable)]: n.gradient for n in row.norms}
-        ratios = absent | {self._names[id(n.variable)]: _ratio(n) for n in row.norms}
+        ratios = absent | {
+            self._names[id(n.variable)]: events.update_ratio(n.move or 0.0, n.weight or 0.0)
+            for n in row.norms
+        }
         return events.gradient_scalars(row.gradient_norm, norms, ratios) | {"learning_rate": row.rate}
 
     def _learn_names(self, used: list[Variable]) -> None:
@@ -171,9 +174,3 @@ def _merged(declared: list[int], used: list[int]) -> list[int]:
     """The used variables in their own order. The others keep their declared places."""
     known, following = set(used), iter(used)
     return [next(following) if key in known else key for key in declared]
-
-
-def _ratio(norms: Norms) -> float:
-    """A move away from zero, such as a bias's first, makes up the whole new weight."""
-    assert norms.move is not None
-    return norms.move / norms.weight if norms.weight else float(norms.move > 0)

@@ -55,10 +55,7 @@ class Schedule(Listener):
         else:
             self._warn_of_rivals()
             self._ramp = warmup_length(self.warmup, self._length() if 0 < self.warmup < 1 else 0)
-            is_keras = isinstance(self.schedule, LearningRateSchedule)
-            self._value = functools.lru_cache(1)(
-                _tabulated(self.schedule, keras.ops) if is_keras else self.schedule
-            )
+            self._value = functools.lru_cache(1)(_of_an_int(self.schedule))
 
     def _warn_of_rivals(self) -> None:
         for callback in self.session.callbacks:
@@ -115,6 +112,16 @@ class Schedule(Listener):
             place -= place % self.every
         value = arguments.non_negative(f"schedule({place})", self._value(place))
         return value * min(1.0, (place + 1) / max(1, self._ramp))
+
+
+def _of_an_int(schedule: Callable[[Any], Any]) -> Callable[[int], Any]:
+    """A user's class or variable may change between any two updates, so it is asked for each."""
+    if not isinstance(schedule, LearningRateSchedule):
+        return schedule
+    is_stock = type(schedule).__module__.startswith(("keras.", "keras_gd."))
+    if is_stock and not any(hasattr(part, "assign") for part in keras.tree.flatten(vars(schedule))):
+        return _tabulated(schedule, keras.ops)
+    return lambda step: schedule(keras.ops.array(step))
 
 
 def _tabulated(schedule: Callable[[Any], Any], xp: Any) -> Callable[[int], Any]:

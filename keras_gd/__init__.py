@@ -45,7 +45,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These load on first use, since they import TensorFlow whatever Keras's backend is."""
-    if name in ("calculus", "distribute", "plots"):
+    if name in ("calculus", "distribute", "plots", "solver"):
         return importlib.import_module(f"keras_gd.{name}")
     if name in __all__:
         return getattr(importlib.import_module("keras_gd.solver"), name)

@@ -181,3 +181,7 @@ def test_a_loop_whose_loss_has_come_back_has_not_converged(losses):
     watch = stop.Watch(stop.no_improvement(1e-3, steps=20 if len(losses) == 200 else 100))
     assert any(map(watch.done, losses))
     assert watch.status == "stalled" and "smaller learning rate" in watch.message
+
+
+def test_a_rule_prints_as_the_call_that_makes_it():
+    assert repr(stop.no_improvement(0.5, steps=1)) == "no_improvement(0.5, steps=1)"

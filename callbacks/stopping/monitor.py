@@ -11,10 +11,11 @@ from keras_gd.callbacks.probe.session import Session
 from keras_gd.support import arguments
 from keras_gd.support import keras_internals as internals
 
-_LOWER = re.compile(r"loss|err|entropy|divergence|perplexity|distance|hinge|(^|_)(r?m[as]p?l?e|nll)(_|$)")
-_HIGHER = re.compile(
-    r"accuracy|precision|recall|score|similarity|reward|(^|_)(acc|auc|f1|r2|iou|dice|psnr|ssim)(_|$)"
-)
+# For each direction: what a word of a name may end in, and short words that must stand alone.
+_WORDS = {
+    "down": ("loss|error|entropy|divergence|perplexity|distance|hinge", "err|r?m[as]p?l?e|nll|brier|crps"),
+    "up": ("accuracy|precision|recall|score|similarity|reward", "acc|auc|f1|r2|iou|dice|psnr|ssim"),
+}
 # Keras's callbacks that are known to add nothing to the logs.
 _SILENT = (
     "History",
@@ -60,9 +61,8 @@ class Monitor:
         direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(
             internals.metric_named(self._session.model, name)
         )
-        direction = direction or (
-            "down" if _LOWER.search(name.lower()) else "up" if _HIGHER.search(name.lower()) else None
-        )
+        outputs = getattr(self._session.model, "output_names", None) or []
+        direction = direction or direction_of(name, outputs if len(outputs) > 1 else [])
         if direction is None:
             raise ValueError(
                 f'Is a lower or a higher {self.name!r} better? Pass `mode="min"` or `mode="max"`.'
@@ -137,3 +137,17 @@ class Monitor:
         session.driver.attach()
         names = list(session.model.get_metrics_result())
         return names + [f"val_{name}" for name in names if fit_call.validates]
+
+
+def direction_of(name: str, outputs: Collection[str]) -> str | None:
+    """None if the name's words tell none, or both. An output's name before them says nothing of a metric."""
+    own = min([name, *(name.removeprefix(f"{output}_") for output in outputs)], key=len)
+    words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", own).lower()
+    if words.endswith("loss"):
+        return "down"
+    told = [
+        direction
+        for direction, (endings, short) in _WORDS.items()
+        if re.search(f"({endings}|(?<![a-z])({short}))(e?s)?(?![a-z])", words)
+    ]
+    return told[0] if len(told) == 1 else None

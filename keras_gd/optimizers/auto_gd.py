@@ -95,6 +95,12 @@ def _move(xp: Arrays, m: Array, v: Array, is_unseen: Array, coefficients: State)
     return xp.scale(-d * gamma / xp.sqrt(xp.where(is_unseen, HUGE, v)), m)
 
 
+def _never(name: str, value: Any) -> bool:
+    if arguments.flag(name, value):
+        raise ValueError(arguments.complaint(name, "False: AutoGD's rate depends on every row", value))
+    return False
+
+
 @keras.saving.register_keras_serializable("keras_gd")
 class AutoGD(RuleOptimizer):
     """Per-dimension rates whose overall size is found while training. Use it with `Schedule("cosine")`.
@@ -111,15 +117,13 @@ class AutoGD(RuleOptimizer):
     40
     """
 
-    own_checks: ClassVar = {"rho": arguments.fraction, "beta": arguments.fraction}
+    own_checks: ClassVar = {"rho": arguments.fraction, "beta": arguments.fraction, "lazy": _never}
 
     def __init__(
         self, learning_rate: Rate = 1.0, rho: float = 0.999, beta: float = 0.9, **options: Any
     ) -> None:
         super().__init__(learning_rate, **options)
         self.rho, self.beta = rho, beta
-        if self.lazy:
-            raise ValueError(arguments.complaint("lazy", "False: AutoGD's rate depends on every row", True))
 
     @property
     def rule(self) -> AutoRule:

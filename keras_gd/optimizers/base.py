@@ -50,9 +50,8 @@ class RuleOptimizer(PatientOptimizer):
         # Keras would number the name, and TensorFlow keeps 35 KB for ever for each variable's name.
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
         undecayed = options.pop("undecayed", None)  # From `get_config`.
-        super().__init__(
-            checks.first_rate(learning_rate), backend.widest, **{"name": name} | checks.options(options)
-        )
+        options = {"name": name} | checks.options(options, self.own_checks)
+        super().__init__(checks.first_rate(learning_rate), backend.widest, **options)
         self.lazy = arguments.flag("lazy", lazy)
         self._workings = _Workings()
         if undecayed:
@@ -177,6 +176,7 @@ class RuleOptimizer(PatientOptimizer):
         if last and (last.rule, last.options, last.constraints, last.frozen) == settings:
             return last
         targets, calls = list(filter(None, workings.targets)), backend.cell(internals.calls(self))
+        checks.one_clip(options)
         checks.has_state(targets, rule, options)
         update = Update(rule, options, targets, constraints, frozen, calls, workings.shared)
         if not backend.is_tracing():  # `torch.compile` would see the change, and compile again.

@@ -1,6 +1,5 @@
 """Checks that run before an optimizer changes anything."""
 
-import inspect
 import types
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -26,6 +25,7 @@ _OPTIONS: dict[str, Check] = {
     "global_clipnorm": arguments.positive,
     "clipvalue": arguments.positive,
     "loss_scale_factor": arguments.positive,
+    "lazy": arguments.flag,
     "use_ema": arguments.flag,
     "ema_momentum": lambda name, value: arguments.number(name, value, "in [0, 1]", lambda x: 0 <= x <= 1),
     "ema_overwrite_frequency": arguments.count,
@@ -48,12 +48,9 @@ def rate(value: Any) -> Any:
         requirement = 'a number, or a schedule such as `NamedSchedule("cosine", peak, updates)`'
         complaint = arguments.complaint("learning_rate", requirement, value)
         raise ValueError(f"{complaint}. A `Schedule` goes in the `callbacks` of `fit`.")
-    if isinstance(value, types.FunctionType):
-        try:
-            inspect.signature(value).bind()
-        except TypeError:
-            requirement = "a function without arguments, or for the step, a Keras `LearningRateSchedule`"
-            raise ValueError(arguments.complaint("learning_rate", requirement, value)) from None
+    if isinstance(value, types.FunctionType) and not arguments.takes(value, 0):
+        requirement = "a function without arguments, or for the step, a Keras `LearningRateSchedule`"
+        raise ValueError(arguments.complaint("learning_rate", requirement, value))
     return value if callable(value) else arguments.non_negative("learning_rate", value)
 
 
@@ -81,6 +78,13 @@ def setting(name: str, value: Any, own: Mapping[str, Check]) -> Any:
     return check(name, value)
 
 
+def one_clip(options: Options) -> None:
+    """Keras checks this only in the constructor."""
+    limits = {name: limit for name, limit in options._asdict().items() if "clip" in name and limit}
+    if len(limits) > 1:
+        raise ValueError(f"Only one way of clipping can be set: set the others to None. Received: {limits}")
+
+
 def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> None:
     """A setting that has changed since `build` must do with the arrays that were made then."""
     if not targets:
@@ -90,6 +94,7 @@ def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> 
         (rule, len(rule.slots) != len(target.slots)),
         ("`use_ema`", options.use_ema and target.average is None),
         ("`gradient_accumulation_steps`", options.gradient_accumulation_steps and target.total is None),
+        ("`lazy`", options.lazy and any(t.shape and t.total is not None and t.used is None for t in targets)),
     ]:
         if is_lacking:
             raise ValueError(
@@ -98,16 +103,19 @@ def has_state(targets: Sequence[Target], rule: UpdateRule, options: Options) -> 
             )
 
 
-def options(given: dict[str, Any]) -> dict[str, Any]:
+def options(given: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in _OPTIONS and name != "name":
-            hint = (
-                f"keras_gd calls it `{_OTHER_NAMES[name]}`"
-                if name in _OTHER_NAMES
-                else f"The options are {', '.join(_OPTIONS)}"
-            )
-            raise ValueError(f"Unknown argument `{name}`. {hint}. Received: {name}={value!r}")
+            raise ValueError(f"Unknown argument `{name}`. {_hint(name, own)}. Received: {name}={value!r}")
     return {name: setting(name, value, {}) for name, value in given.items() if value is not None}
+
+
+def _hint(name: str, own: Collection[str]) -> str:
+    if (ours := _OTHER_NAMES.get(name, name)) in ("learning_rate", *own):
+        return f"keras_gd calls it `{ours}`"
+    if ours in ("beta", "nesterov") and "beta" not in own:
+        return "For momentum, use `Momentum(learning_rate, beta, nesterov)`"
+    return f"This optimizer takes {', '.join(dict.fromkeys(['learning_rate', *own, *_OPTIONS]))}"
 
 
 def variables(given: Iterable[Variable]) -> list[Variable]:

@@ -17,6 +17,7 @@ from keras_gd.problem import Problem
 from keras_gd.solver import Result, minimize, solve
 from keras_gd.status import Status
 from keras_gd.support import arguments
+from keras_gd.support import keras_internals as internals
 
 DOUBLINGS = 10  # Of a default rate that should diverge, where f gets flatter after the start.
 NEGLIGIBLE = 1e-12  # Times the stable limit at the start: where the search for smaller rates ends.
@@ -48,7 +49,7 @@ def learning_rates(
 ) -> Any:
     """Runs one problem at several rates, draws f against the iteration for each, and returns the axes.
 
-    The legend calls each rate too small, right, too large or diverging. Variables are left as they were.
+    The legend has a verdict on each rate, such as "too small". Variables are left as they were.
 
     Args:
         f, x0, args, gradient: As for `minimize`.
@@ -88,7 +89,9 @@ def learning_rates(
             return result
 
     def at(rate: float) -> Any:
-        return type(optimizer).from_config(optimizer.get_config() | {"learning_rate": rate})
+        return internals.fresh_copy(
+            optimizer, [(v, v) for v in problem.function.variables], learning_rate=rate
+        )
 
     @functools.cache
     def curve(rate: float) -> Curve:

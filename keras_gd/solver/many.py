@@ -135,7 +135,7 @@ def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: A
     for index, row in enumerate(rows):
         problem.restart()
         try:
-            result, _ = single.run(problem, loop, row, trace, [])
+            result, _ = single.run(problem, loop, row, trace, [], is_alone=False)
         except Exception as error:
             error.__notes__ = [*getattr(error, "__notes__", ()), f"In the run from starts[{index}] = {row}."]
             raise

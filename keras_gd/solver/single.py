@@ -99,8 +99,9 @@ def run(
     trace: bool,
     extras: list[watchers.Watcher],
     optimizer: Any = None,
+    is_alone: bool = True,
 ) -> tuple[Result, np.ndarray]:
-    """The result from one start, and its x as a flat vector."""
+    """The result from one start, and its x as a flat vector. Among many, some may well lie on a plateau."""
     path = watchers.Path(loop, problem.layout) if trace else None
     driver = Solo(loop, problem, [path, *extras] if path else extras)
     course = solve.first_course(driver, start)
@@ -109,7 +110,7 @@ def run(
     outcome = solve.solve(driver, course, problem)
     for watcher in driver.watchers:
         watcher.end(outcome.course.run)
-    if outcome.look.finding == Finding.FLAT and problem.method != "autodiff":
+    if is_alone and outcome.look.finding == Finding.FLAT and problem.method != "autodiff":
         problem.require_dependence()
     result = report.result(problem, loop, outcome, driver.ran, path.trace() if path else None)
     has_overshot = result.nit and Ending.FELL != outcome.course.ending >= Ending.ROSE

@@ -247,6 +247,9 @@ class NoImprovement(Threshold):
         best = xp.where(gain > self.delta, record.f, self.best(xp, record, state))
         return streak >= self.steps, (streak, best)
 
+    def __repr__(self) -> str:
+        return f"{self.name}({self.delta:g}, steps={self.steps})"
+
 
 def _threshold(kind: type[Threshold], delta: float, steps: int) -> Rule:
     return kind(arguments.non_negative("delta", delta), arguments.count("steps", steps))

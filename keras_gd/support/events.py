@@ -59,3 +59,8 @@ def gradient_scalars(
         **{f"update_ratio/{name}": ratio for name, ratio in ratios.items()},
         "gradient_norm/global": gradient_norm,
     }
+
+
+def update_ratio(move: float, weight: float) -> float:
+    """A move away from zero, such as a bias's first, makes up the whole new weight."""
+    return move / weight if weight else float(move > 0)

@@ -169,3 +169,20 @@ def test_a_schedule_goes_on_with_an_optimizer_that_a_callback_brings(first):
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=swap), Schedule("linear")]
     fit_ones(model, *callbacks[:: 1 if first else -1], batches=2, epochs=2)
     assert weight(model) == pytest.approx(-(1 + 0.75) - 10 * (0.5 + 0.25))
+
+
+class Following(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, rate):
+        self.rate = lambda: rate
+
+    def __call__(self, step):
+        return self.rate() * keras.ops.ones_like(step, "float32")
+
+
+@pytest.mark.parametrize("kind", [Following, lambda rate: ExponentialDecay(rate, 10, 1.0)])
+def test_a_schedule_follows_a_variable_that_a_callback_changes(kind):
+    rate = keras.Variable(0.5)
+    halve = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: rate.assign(rate / 2))
+    model = slope(GD())
+    fit_ones(model, Schedule(kind(rate)), halve, epochs=3)
+    assert weight(model) == -(0.5 + 0.25 + 0.125)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from keras_gd import GD, AutoGD, Momentum, stop
 from keras_gd.callbacks import GradientNorms, ReduceWhen, Rollback, Schedule, StopWhen
+from keras_gd.callbacks.stopping.monitor import direction_of
 from tests.models import (
     fit_epochs_of_losses,
     fit_losses,
@@ -137,6 +138,19 @@ def test_higher_is_better(name, mode):
     done = StopWhen(stop.no_improvement(0, steps=2), monitor=name, mode=mode)
     fit_ones(parabola(GD()), logging(name.lower(), [0.1, 0.2, 0.3, 0.4, 0.3, 0.3, 0, 0]), done, epochs=8)
     assert done.stopped_at == 6
+
+
+@pytest.mark.parametrize(
+    ("direction", "names"),
+    [
+        ("up", "terrain_dice lossy_psnr mIoU meanAccuracy f1score top5_acc distance_auc rewards"),
+        ("down", "dice_loss logloss rmse word_errors crossentropy score_mae"),
+        (None, "brier_score accuracy_error terrain maestro score_mine distance_mine"),
+    ],
+)
+def test_a_name_tells_which_is_better_only_if_its_words_agree(direction, names):
+    told = {name: direction_of(name, outputs=["score", "distance"]) for name in names.split()}
+    assert told == dict.fromkeys(told, direction)
 
 
 def test_a_metric_between_checks_is_the_mean_of_those_batches():

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_gd import GD, AdaptiveGD, Momentum
+from keras_gd import GD, AdaptiveGD, AutoGD, Momentum
 from keras_gd.callbacks import Schedule
 from keras_gd.support.interrupts import uninterrupted
 
@@ -160,3 +160,40 @@ def test_a_schedules_name_or_callback_as_the_rate(rate):
 def test_a_function_of_the_step_as_the_rate():
     with pytest.raises(ValueError, match="LearningRateSchedule"):
         GD(lambda step: 0.1 / (1 + step))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "hint"),
+    [
+        (GD, "momentum", "use `Momentum"),
+        (GD, "beta", "use `Momentum"),
+        (Momentum, "momentum", "calls it `beta`"),
+        (Momentum, "beta_2", "takes learning_rate, beta, nesterov, .*lazy"),
+        (AutoGD, "eps", "takes learning_rate, rho, beta"),
+    ],
+)
+def test_the_hint_for_an_unknown_argument_names_one_that_exists(kind, name, hint):
+    with pytest.raises(ValueError, match=hint):
+        kind(**{name: 0.9})
+
+
+@pytest.mark.parametrize("second", ["clipvalue", "global_clipnorm"])
+def test_a_second_way_of_clipping_is_refused_until_the_first_is_unset(second):
+    w, gd = keras.Variable([0.0, 0.0]), GD(1, clipnorm=1)
+    setattr(gd, second, 100)
+    with pytest.raises(ValueError, match=f"clipnorm.*{second}"):
+        gd.apply([[3, 4]], [w])
+    gd.clipnorm = None
+    gd.apply([[3, 4]], [w])
+    assert w.numpy().tolist() == [-3, -4]
+
+
+def test_lazy_is_checked_when_it_is_set():
+    for optimizer, value in (GD(), "no"), (AutoGD(), True):
+        with pytest.raises(ValueError, match="`lazy`"):
+            optimizer.lazy = value
+    w, gd = keras.Variable([0.0]), GD(gradient_accumulation_steps=2)
+    gd.build([w])
+    gd.lazy = True
+    with pytest.raises(ValueError, match="`lazy` needs other state"):
+        gd.apply([[1]], [w])

@@ -294,3 +294,10 @@ def test_a_second_call_keeps_the_first_run_in_view():
 
 def test_each_of_a_dozen_rates_has_its_verdict():
     assert len(verdicts(lambda x: x**2, 1, np.logspace(-5, 0, 12), iterations=5, gradient="central")) == 12
+
+
+def test_rates_keep_a_variable_out_of_weight_decay():
+    w, optimizer = keras.Variable(0.0), GD(weight_decay=2)
+    optimizer.exclude_from_weight_decay([w])
+    ax = plots.learning_rates(lambda: (w - 3) ** 2, w, [0.1], optimizer)
+    assert ax.get_legend_handles_labels()[1] == ["ε = 0.1: right"]

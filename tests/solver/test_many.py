@@ -164,3 +164,9 @@ def test_an_error_names_its_start():
     with pytest.raises(ValueError, match=r"domain|positive") as error:
         minimize_many(lambda x: x - math.log(x), [2, -1], gradient="central")
     assert "starts[1]" in error.value.__notes__[0]
+
+
+def test_a_first_start_on_a_plateau_has_its_own_status():
+    many = minimize_many(lambda x: -np.exp(-100 * (x - 3) ** 2), [-5, 2.95], gradient="central")
+    assert [result.status for result in many.results] == ["stalled", "converged"]
+    assert many.best.x == pytest.approx(3)

@@ -89,3 +89,9 @@ def test_the_log_of_a_compiled_run(tmp_path):
 def test_the_progress_bar(capsys, progress, shown):
     minimize(rosenbrock, START, GD(1e-3), stop=stop.max_iterations(7), progress=progress)
     assert ("7/7" in capsys.readouterr().err) == shown
+
+
+def test_a_move_away_from_zero_is_logged_as_the_whole_weight(tmp_path):
+    minimize(lambda x: (x - 1) ** 2, 0, GD(0.1), stop=stop.max_iterations(2), log_dir=tmp_path)
+    ratios = EventAccumulator(str(tmp_path)).Reload().Scalars("update_ratio/x")
+    assert_allclose([event.value for event in ratios], [1, 0.16 / 0.2], rtol=1e-6)

@@ -12,7 +12,6 @@ from keras_gd.solver.arrays import ONE
 from keras_gd.solver.loop import Loop, Run
 from keras_gd.solver.methods.optimizers import KerasMethod
 from keras_gd.solver.result import Iterate, Trace
-from keras_gd.stop.rules import relative
 from keras_gd.support import events
 
 PATH_NUMBERS, PATH_POINTS = 4_000_000, 4  # The most numbers kept of x, and the fewest points allowed for.
@@ -116,7 +115,8 @@ class Log(Watcher):
         }
         norms = {name: ONE.norm(g[place]) for name, place in places.items()}
         ratios = {
-            name: relative(ONE, ONE.norm(move[place]), ONE.norm(x[place])) for name, place in places.items()
+            name: events.update_ratio(ONE.norm(move[place]), ONE.norm(x[place]))
+            for name, place in places.items()
         }
         scalars = events.gradient_scalars(ONE.norm(g), norms, ratios) | {"f": after.point.f}
         if isinstance(self._loop.method, KerasMethod):
