@@ -25,7 +25,7 @@ class StopWhen(RuleCallback):
 
     Args:
         rule: From `keras_gd.stop`. None picks a rule for noisy losses, which watches `val_loss` where
-            there is one and sits out the plateau at the start of training.
+            each check has one, and sits out the plateau at the start of training.
         every: Check each "epoch", or each so many updates.
         monitor: The logged value that is the rule's f; `loss` for a given rule.
         restore_best_weights: End with the weights of the best monitored value.
