@@ -58,15 +58,12 @@ class Schedule(Listener):
             self._value = functools.lru_cache(1)(_of_an_int(self.schedule))
 
     def _warn_of_rivals(self) -> None:
-        for callback in self.session.callbacks:
-            if isinstance(
-                callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
-            ):
-                warnings.warn(
-                    f"`{type(callback).__name__}` has no effect: this `Schedule` gives the rate itself. "
-                    "To cut the rate on top of it, use `ReduceWhen`.",
-                    stacklevel=2,
-                )
+        for callback in self.session.rate.rivals:
+            warnings.warn(
+                f"`{type(callback).__name__}` has no effect: this `Schedule` gives the rate itself. "
+                "To cut the rate on top of it, use `ReduceWhen`.",
+                stacklevel=2,
+            )
 
     def _length(self) -> int:
         epochs = self.params["epochs"]
@@ -76,7 +73,8 @@ class Schedule(Listener):
         if not self.params.get("steps"):
             raise ValueError(
                 "This `Schedule` needs the length of the run, and the data does not tell its own. Pass "
-                '`steps_per_epoch` to `fit`, or `every="epoch"` to `Schedule`.'
+                '`every="epoch"` to `Schedule`, or `steps_per_epoch` to `fit`, with data that repeats, as '
+                "by `dataset.repeat()`."
             )
         session, steps = self.session, self.params["steps"]
         total = epochs * steps

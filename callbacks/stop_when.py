@@ -1,6 +1,7 @@
 """Ends `fit` by a rule."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from keras_gd.callbacks.probe import sample
@@ -8,6 +9,7 @@ from keras_gd.callbacks.probe.row import Row
 from keras_gd.callbacks.stopping.best_weights import BestWeights
 from keras_gd.callbacks.stopping.default_rule import LEVEL, PATIENCE, DefaultRule
 from keras_gd.callbacks.stopping.progress import Progress
+from keras_gd.callbacks.stopping.rate_course import RateCourse
 from keras_gd.callbacks.stopping.rule_callback import RuleCallback
 from keras_gd.optimizers.auto_gd import SLOW_START, AutoGD
 from keras_gd.status import Status
@@ -95,7 +97,7 @@ class StopWhen(RuleCallback):
         self._default = DefaultRule(
             progress.is_on_plateau, progress.chance_loss, self._lags, self.watched.is_validation
         )
-        self._suspicion = None
+        self._rates, self._suspicion = RateCourse(), None
 
     def _lags(self) -> bool:
         """A metric such as accuracy can rest on a step while the loss falls fast."""
@@ -123,7 +125,7 @@ class StopWhen(RuleCallback):
             # Loss scaling may have skipped every step.
             self._stop_if_not_finite("loss", logs.get("loss", 0.0), is_validation=False)
         name = "val_loss" if self.watched.is_validation else "loss"
-        if self.rule is None and self.watched.name != name and name in logs:
+        if self.watched.name != name and name in logs:
             self._epoch_losses.append(float(logs[name]))
         super().end_epoch(logs)
 
@@ -136,20 +138,24 @@ class StopWhen(RuleCallback):
         self._suspicion = None
         self._values.add(f)
         if self._best:
-            self._best.offer(f, self.interval)
+            self._best.offer((f, (self._epoch_losses or [0.0])[-1]), self.interval)
+        self._rates.add(self.session.count.last_rate, f, self.session.epoch)
         if self.rule is None:
             self._check_default(f)
         elif (reasons := self.reasons(f)) and not self._is_too_early(reasons):
             subject = "" if watched.name == "loss" else f"With f = {watched.name}, "
             self._stop(Status.EXHAUSTED if is_budget(reasons) else Status.CONVERGED, subject + join(reasons))
 
-    def _is_too_early(self, reasons: list[Reading]) -> bool:
-        """`AutoGD`'s first steps are so tiny that most rules hold."""
+    def _is_too_early(self, reasons: Sequence[Reading] = ()) -> bool:
+        """The first steps of a warm-up or of `AutoGD` are so tiny that most rules hold."""
         session = self.session
-        if session.count.updates > SLOW_START or any(isinstance(one.rule, MaxIterations) for one in reasons):
+        if any(isinstance(one.rule, MaxIterations) for one in reasons):
             return False
         is_auto = any(isinstance(one, AutoGD) for one in internals.movers(session.count.optimizer))
-        return is_auto and not (session.trend.count and session.trend.fell())
+        is_slow = self._rates.is_warming_up(session.epoch) or (
+            is_auto and session.count.updates <= SLOW_START
+        )
+        return is_slow and not (session.trend.count and session.trend.fell())
 
     def _check_default(self, f: float) -> None:
         self._pooled.append(f)
@@ -160,11 +166,19 @@ class StopWhen(RuleCallback):
         f, self._pooled = sum(self._pooled) / len(self._pooled), []
         is_loss = self.watched.name in ("loss", "val_loss") and self._progress.first_losses
         first_loss = self._progress.first_losses[0] if is_loss else None
-        if reason := self._default.check(f, first_loss, self.watched.sign):
-            reason = f"Watching {self.watched.name}, {reason}"
-            if self._default.is_stuck:
-                advice = "Try a larger learning rate, and look at the layers with `GradientNorms`"
-                self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
+        reason = self._default.check(f, first_loss, self.watched.sign)
+        if not reason or self._is_too_early():
+            return
+        reason = f"Watching {self.watched.name}, {reason}"
+        if self._default.is_stuck:
+            advice = "Try a larger learning rate, and look at the layers with `GradientNorms`"
+            self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
+        elif self._rates.was_choked:
+            fall = f"the rate fell from {self._rates.peak:.3g} to {self.session.count.last_rate:.3g}"
+            self._stop(
+                Status.STALLED, f"{reason}, but {fall} while it was still improving. Cut it less often"
+            )
+        else:
             self._stop(Status.CONVERGED, reason)
 
     def _stop_if_not_finite(self, name: str, value: float, is_validation: bool) -> bool:

@@ -17,7 +17,9 @@ class Rate:
     def __init__(self, model: keras.Model, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         self._model = model  # A callback may give it another optimizer.
         self._variables_of = functools.lru_cache(1)(_rate_variables)
-        self._is_overwritten = any(map(_ignores_the_rate, callbacks))
+        kinds = keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler
+        self.rivals = [callback for callback in callbacks if isinstance(callback, kinds)]
+        self._is_overwritten = any(map(_ignores_the_rate, self.rivals))
         self._schedule: Callable[[int], float] | None = None
         self._replaces = False
         self.may_cut = False
@@ -51,6 +53,11 @@ class Rate:
     def is_driven(self) -> bool:
         """Whether a callback may change the rate."""
         return self._schedule is not None or self.may_cut
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether anything may change the rate: also Keras's callbacks, or the optimizer's own schedule."""
+        return self.is_driven or bool(self.rivals) or not self._variables
 
     def cut(self, factor: float) -> None:
         if self._is_cut_in_place:

@@ -95,13 +95,14 @@ class Session:
         self.driver.attach()
         return self.model.variables + internals.recurrent_states(self.model) + backend.buffers(self.model)
 
+    def normalizations(self) -> list[keras.layers.BatchNormalization]:
+        layers = internals.layers_of(self.model)
+        return [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+
     def statistics(self) -> list[Variable]:
         """Those of `BatchNormalization`, which no training loss tests."""
         self.driver.attach()
-        layers = [
-            one for one in internals.layers_of(self.model) if isinstance(one, keras.layers.BatchNormalization)
-        ]
-        return [weight for layer in layers for weight in layer.non_trainable_weights]
+        return [weight for layer in self.normalizations() for weight in layer.non_trainable_weights]
 
     def optimizer_state(self) -> list[Variable]:
         """That of each of the model's optimizers, without the rates."""

@@ -12,13 +12,16 @@ class BestWeights:
     def __init__(self, session: Session, watched: Monitor) -> None:
         session.build()
         self._session, self._watched = session, watched
-        self._f = math.inf
+        self._f = math.inf, math.inf
         self._best = self._start = Snapshot(session.weights())
         self._measured: Snapshot | None = None  # What a callback had before it when it added the best value.
 
-    def offer(self, f: float, interval: Interval) -> None:
-        """A validation value belongs to the weights now. A training value was measured before each update,
-        so the weights now are untried, and are only trusted after several updates that lowered the loss."""
+    def offer(self, f: tuple[float, float], interval: Interval) -> None:
+        """`f` is the value, and a loss that breaks ties.
+
+        A validation value belongs to the weights now. A training value was measured before each update, so
+        the weights now are untried, and are only trusted after several updates that lowered the loss.
+        """
         session, watched, is_best = self._session, self._watched, f < self._f
         self._f = min(self._f, f)
         if not watched.is_validation:
@@ -42,7 +45,7 @@ class BestWeights:
 
     def restore(self, has_diverged: bool) -> bool:
         """Whether it did. Before the first check, the start is better only than a blow-up."""
-        if restores := has_diverged or self._f < math.inf:
+        if restores := has_diverged or self._f[0] < math.inf:
             # A callback may have worked its value out from the training loss, and so missed the blow-up.
             (self._best if has_diverged else self._measured or self._best).restore()
         return restores

@@ -60,7 +60,7 @@ class DefaultRule:
         if first_loss is not None and self._has_vanished(f, spread, first_loss):
             scale = f"an untrained model's {min(first_loss, self._chance):.4g}"
             return f"it changed by {spread:.3g} in {PATIENCE} checks, < {NEGLIGIBLE:g} of {scale}"
-        shown, best_shown = (f"{sign * value:.4g}" for value in (f, min(best, recent.min())))
+        shown, best_shown = (f"{sign * value:z.4g}" for value in (f, min(best, recent.min())))
         if idle >= max(PATIENCE, PATIENCE_SHARE * (self._checks - idle)):
             reason = f"no_improvement({GAIN:g}): it did not beat its best, {best_shown}, in {idle} checks"
             reason += f", and is {shown}"
@@ -71,7 +71,8 @@ class DefaultRule:
         if self._lags():
             self._resume_at = self._checks + PATIENCE
             return None
-        if spread <= FROZEN * abs(f) or not self._is_on_plateau():
+        has_no_hit = sign < 0 and best == 0  # As with the recall of a rare class.
+        if not has_no_hit and (spread <= FROZEN * abs(f) or not self._is_on_plateau()):
             return reason
         self._resume_at, self.is_stuck = self._checks + PATIENCE, idle >= LONGEST_PLATEAU
         return reason if self.is_stuck else None

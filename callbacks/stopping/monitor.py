@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_gd.callbacks.probe.listener import Listener
 from keras_gd.callbacks.probe.session import Session
@@ -14,7 +15,10 @@ from keras_gd.support import keras_internals as internals
 # For each direction: what a word of a name may end in, and short words that must stand alone.
 _WORDS = {
     "down": ("loss|error|entropy|divergence|perplexity|distance|hinge", "err|r?m[as]p?l?e|nll|brier|crps"),
-    "up": ("accuracy|precision|recall|score|similarity|reward", "acc|auc|f1|r2|iou|dice|psnr|ssim"),
+    "up": (
+        "accuracy|precision|recall|similarity|reward|jaccard",
+        "acc|auc|f1|r2|iou|dice|psnr|ssim|bleu|mcc",
+    ),
 }
 # Keras's callbacks that are known to add nothing to the logs.
 _SILENT = (
@@ -58,11 +62,9 @@ class Monitor:
     def orient(self, mode: str) -> None:
         """Sets `sign`. Only needed where better and worse matter, and not just change."""
         name = self.name.removeprefix("val_")
-        direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(
-            internals.metric_named(self._session.model, name)
-        )
-        outputs = getattr(self._session.model, "output_names", None) or []
-        direction = direction or direction_of(name, outputs if len(outputs) > 1 else [])
+        metric = internals.metric_named(self._session.model, name)
+        direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(metric)
+        direction = direction or direction_of(metric.name if metric else name)
         if direction is None:
             raise ValueError(
                 f'Is a lower or a higher {self.name!r} better? Pass `mode="min"` or `mode="max"`.'
@@ -78,12 +80,11 @@ class Monitor:
         if self._was_logged and self.name not in logs:
             return None
         self._was_logged = True
-        return float(logs[self._find(logs)])
+        return self._number(logs)
 
     def since_last_read(self) -> float:
         """The mean over the batches since then, or the running value of a metric that is no mean."""
-        logs = self._session.driver.logs
-        running = float(keras.ops.convert_to_numpy(logs[self._find(logs)]))
+        running = self._number(self._session.driver.logs)
         total, count = self._gathered()
         self._carried = 0.0, 0.0
         return total / count if count else running
@@ -105,6 +106,16 @@ class Monitor:
             return 0.0, 0.0
         before, self._totals = self._totals, (driver.total(metric.total), driver.total(metric.count))
         return self._carried[0] + self._totals[0] - before[0], self._carried[1] + self._totals[1] - before[1]
+
+    def _number(self, logs: Mapping[str, Any]) -> float:
+        value = logs[self._find(logs)]
+        array = keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)
+        if array.size != 1:
+            raise ValueError(
+                f'`monitor` must name one number. For a score of each class, pass `average="macro"` to the '
+                f"metric. Received: {self.name!r}, of shape {array.shape}"
+            )
+        return float(array.item())
 
     def _find(self, names: Collection[str]) -> str:
         matches = [name for name in names if name.lower() == self.name.lower()]
@@ -139,15 +150,14 @@ class Monitor:
         return names + [f"val_{name}" for name in names if fit_call.validates]
 
 
-def direction_of(name: str, outputs: Collection[str]) -> str | None:
-    """None if the name's words tell none, or both. An output's name before them says nothing of a metric."""
-    own = min([name, *(name.removeprefix(f"{output}_") for output in outputs)], key=len)
-    words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", own).lower()
-    if words.endswith("loss"):
-        return "down"
+def direction_of(name: str) -> str | None:
+    """None if the name's words tell none, or both. A score of some kind may be either, as Brier's is a loss."""
+    words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower()
+    if words.endswith("loss") or words == "score":
+        return "up" if words == "score" else "down"
     told = [
         direction
         for direction, (endings, short) in _WORDS.items()
-        if re.search(f"({endings}|(?<![a-z])({short}))(e?s)?(?![a-z])", words)
+        if re.search(f"({endings}|(?<![a-z])({short}))(e?s|score)?(?![a-z])", words)
     ]
     return told[0] if len(told) == 1 else None

@@ -12,7 +12,8 @@ from keras_gd.callbacks.probe.session import Session
 CHANCE = 0.05  # A skill below this is none.
 UNMISTAKABLE = 0.5  # A skill that random weights hardly ever have.
 LEAST_TRAINING = 0.03  # Rate times updates; less than this trains nothing.
-LONGEST_LAG = 1000  # Steps after which a moving mean with Keras's momentum, 0.99, has forgotten its start.
+FORGOTTEN = 10  # Time constants after which a moving mean has forgotten its start.
+USUAL_MOMENTUM = 0.99
 
 
 class _Start(NamedTuple):
@@ -50,11 +51,12 @@ class Progress:
         session = self._session
         was_seen = session.model in _falls
         has_trained = session.count.last_rate * session.count.updates >= LEAST_TRAINING
-        skill = self.skill() if was_seen or has_trained else None
+        may_be_cut = session.rate.may_vary and not self._start.is_fresh  # Earlier rates are then unknown.
+        skill = self.skill() if was_seen or has_trained or may_be_cut else None
         if was_seen and (self._is_where_it_fell() if skill is None else skill > CHANCE):
             return True
         if not has_trained:
-            return False
+            return may_be_cut and skill is not None and skill > CHANCE
         if self._start.is_fresh:
             return skill is not None and skill > UNMISTAKABLE
         return skill is None or skill > CHANCE
@@ -76,7 +78,9 @@ class Progress:
     def lags(self) -> bool:
         """Whether the model does far worse out of training, as batch normalization does at first."""
         session = self._session
-        if session.steps > LONGEST_LAG or not session.model.non_trainable_weights or not self.first_losses:
+        momentum = max([USUAL_MOMENTUM, *(layer.momentum for layer in session.normalizations())])
+        is_past = session.steps * (1 - momentum) > FORGOTTEN
+        if is_past or not session.model.non_trainable_weights or not self.first_losses:
             return False
         training, inference = sample.in_both_modes(session) or (0, 0)
         return inference - training > abs(training) + CHANCE * abs(self.first_losses[0])

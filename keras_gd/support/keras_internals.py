@@ -215,6 +215,14 @@ def weighted(values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def metric_named(model: keras.Model, name: str) -> keras.Metric | None:
+    """By its name in the logs, where Keras puts the output's name first, and "weighted" on a repeat."""
+    compiled = getattr(model, "_compile_metrics", None)
+    for kind, groups in ("", "_flat_metrics"), ("weighted_", "_flat_weighted_metrics"):
+        for group in filter(None, getattr(compiled, groups, ())):
+            output = f"{group.output_name}_" if group.output_name else ""
+            for metric in group.metrics:
+                if name in (output + metric.name, output + kind + metric.name):
+                    return metric
     metrics = [own for metric in model.metrics for own in getattr(metric, "metrics", None) or [metric]]
     return next((metric for metric in metrics if metric.name == name), None)
 

@@ -6,10 +6,11 @@ import pytest
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
-from keras_gd import GD, AdaptiveGD, Momentum
-from keras_gd.callbacks import GradientNorms, StopWhen
+from keras_gd import GD, AdaptiveGD, Momentum, stop
+from keras_gd.callbacks import GradientNorms, ReduceWhen, Schedule, StopWhen
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.listener import Listener
+from keras_gd.callbacks.stopping import progress
 from keras_gd.callbacks.stopping.default_rule import DefaultRule
 from tests.models import fit_losses, fit_ones, parabola, regression
 
@@ -197,3 +198,43 @@ def test_padding_gives_no_skill_to_a_model_that_ignores_its_input():
     model.compile(GD(0), "mse")
     model.fit(x, 3 * x, batch_size=2, callbacks=[skill], shuffle=False, verbose=0)
     assert skill.losses == pytest.approx((4, 4), rel=1e-5)
+
+
+@pytest.mark.parametrize(("momentum", "status"), [(0.99, "stalled"), (0.9999, "exhausted")])
+def test_the_wait_for_statistics_follows_their_momentum(momentum, status, monkeypatch):
+    monkeypatch.setattr(progress, "FORGOTTEN", 0.1)
+    monkeypatch.setattr(sample, "in_both_modes", lambda session: (1, 9))
+    model, done = keras.Sequential([keras.layers.BatchNormalization(momentum=momentum)]), StopWhen()
+    model.compile(GD(0), "mse")
+    fit_ones(model, done, epochs=25, validation_data=(np.ones((1, 1)), np.full((1, 1), 9)))
+    assert done.status == status
+
+
+def test_sits_out_a_warm_up():
+    done = StopWhen()
+    fit_ones(parabola(GD()), Schedule(lambda t: min(0.1, 1e-12 * 1.5**t)), done, epochs=200)
+    assert done.status == "converged"
+
+
+@pytest.mark.checkered
+@pytest.mark.parametrize(("every", "status"), [(2, "stalled"), (30, "converged")])
+def test_cuts_that_choke_a_falling_loss_are_no_success(every, status):
+    done = StopWhen()
+    fit_ones(parabola(GD(0.05)), done, ReduceWhen(stop.max_iterations(every), 0.3), epochs=200)
+    assert done.status == status
+    assert ("rate fell from 0.05" in done.message) == (status == "stalled")
+
+
+def test_a_run_that_resumes_at_a_cut_rate_has_trained():
+    (model, x, y), done = regression(GD(0.1)), StopWhen()
+    model.fit(x, y, epochs=20, verbose=0)
+    model.optimizer.learning_rate = 1e-9
+    model.fit(x, y, epochs=99, callbacks=[done, ReduceWhen(stop.no_improvement(1e-3))], verbose=0)
+    assert done.status == "converged"
+
+
+def test_a_score_that_never_leaves_zero_is_stuck():
+    rule = DefaultRule(lambda: False, lambda: np.inf, lambda: False, may_overfit=True)
+    reasons = [rule.check(0.0, None, sign=-1) for _ in range(330)]
+    assert not any(reasons[:300])
+    assert "its best, 0, " in next(filter(None, reasons))

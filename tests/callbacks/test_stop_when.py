@@ -143,13 +143,13 @@ def test_higher_is_better(name, mode):
 @pytest.mark.parametrize(
     ("direction", "names"),
     [
-        ("up", "terrain_dice lossy_psnr mIoU meanAccuracy f1score top5_acc distance_auc rewards"),
-        ("down", "dice_loss logloss rmse word_errors crossentropy score_mae"),
-        (None, "brier_score accuracy_error terrain maestro score_mine distance_mine"),
+        ("up", "terrain_dice lossy_psnr mIoU meanAccuracy f1score top5_acc r2_score rewards"),
+        ("down", "dice_loss logloss rmse word_errors crossentropy brier_score"),
+        (None, "log_score accuracy_error terrain maestro"),
     ],
 )
 def test_a_name_tells_which_is_better_only_if_its_words_agree(direction, names):
-    told = {name: direction_of(name, outputs=["score", "distance"]) for name in names.split()}
+    told = {name: direction_of(name) for name in names.split()}
     assert told == dict.fromkeys(told, direction)
 
 
@@ -389,3 +389,29 @@ def test_one_easy_first_batch_is_not_the_start():
     done = StopWhen()
     fit_epochs_of_losses([0.1, *np.geomspace(1, 0.6, 59)], done, steps=60)
     assert done.status == "exhausted"
+
+
+def test_a_metric_of_one_of_several_outputs_is_found():
+    x = keras.Input((1,))
+    heads = {
+        name: keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")(x) for name in ("acc", "b")
+    }
+    model, done = keras.Model(x, heads), StopWhen(stop.no_improvement(0.5, steps=1), 2, monitor="acc_mse")
+    model.compile(GD(0.1), "mse", metrics={"acc": ["mse"]})
+    model.fit(np.ones((8, 1)), dict.fromkeys(heads, np.zeros((8, 1))), 1, callbacks=[done], verbose=0)
+    assert done.status == "exhausted"  # It falls by 1 − 0.8⁴ a check, and its running mean by far less.
+
+
+def test_a_monitored_array_must_hold_one_number():
+    done = StopWhen(stop.absolute_f(0.1), monitor="f1")
+    fit_ones(parabola(GD()), logging("f1", np.float32([[0], [0.5], [0.5], [1]])), done, epochs=4)
+    assert done.stopped_at == 3
+    with pytest.raises(ValueError, match=r'average="macro".*\(2,\)'):
+        fit_ones(parabola(GD()), logging("f1", np.ones((1, 2))), done)
+
+
+def test_the_loss_breaks_a_tie_for_the_best_weights():
+    model, done = parabola(GD(0.25)), StopWhen(monitor="val_acc", restore_best_weights=True)
+    validation = np.ones((1, 1)), np.full((1, 1), 0.25)
+    fit_ones(model, logging("val_acc", [1, 1, 1, 0]), done, epochs=4, validation_data=validation)
+    assert weight(model) == 0.25
