@@ -151,7 +151,7 @@ class Monitor:
 
 
 def direction_of(name: str) -> str | None:
-    """None if the name's words tell none, or both. A score of some kind may be either, as Brier's is a loss."""
+    """None if the name's words tell none, or both. Most scores are better high, but not Brier's."""
     words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower()
     if words.endswith("loss") or words == "score":
         return "up" if words == "score" else "down"

@@ -1,6 +1,5 @@
 """One problem at several learning rates."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -80,8 +79,7 @@ def learning_rates(
 
     def solved(*optimizers: Any, iterations: int = iterations) -> Result:
         """Each optimizer goes on from where the last one ended."""
-        with problem.function.restoring(), contextlib.ExitStack() as stack:
-            stack.callback(problem.side_effects())
+        with problem.function.restoring(), problem.side_effects().undone():
             x, budget = x0, stop.max_iterations(iterations)
             for own in optimizers:
                 result = minimize(tolerant, x, own, args=args, gradient=gradient, stop=budget, trace=True)

@@ -13,6 +13,7 @@ from keras_gd.problem import graphs
 from keras_gd.problem import layout as layouts
 from keras_gd.problem.differences import Differences
 from keras_gd.problem.function import Function, is_tensor
+from keras_gd.problem.side_effects import SideEffects
 from keras_gd.problem.smoothness import pattern, rounding_error
 from keras_gd.support import arguments
 
@@ -43,7 +44,7 @@ class Problem:
         self.layout, self.start, self.box = self.function.layout, self.function.inside, self.function.box
         self.first_value, self.calls = _number(self.function.output), 1
         self.why_eager, self.needs_autograph = "", False
-        if self.method == "autodiff":
+        if self.method == "autodiff" and math.isfinite(self.first_value):  # A guard may return `np.inf`.
             self.function.require_tensors()
         self.restart()
 
@@ -77,7 +78,8 @@ class Problem:
         if self.traced is not None:
             value, gradient = self.traced(x)
             return np.float64(value), gradient
-        value, gradient = self.differentiated(tf.constant(x), must_depend=np.array_equal(x, self.start))
+        must_depend = math.isfinite(self.first_value) and np.array_equal(x, self.start)
+        value, gradient = self.differentiated(tf.constant(x), must_depend)
         return np.float64(value), np.asarray(gradient)
 
     def differentiated(self, x: tf.Tensor, must_depend: bool = True) -> Sequence[tf.Tensor]:
@@ -117,18 +119,11 @@ class Problem:
         self.why_eager = "it gives another value at each call"
         return None
 
-    def side_effects(self) -> Callable[[], None]:
-        """Gives what undoes f's later writes to float variables other than x, as far as a trace shows them.
-        A run that fails spoils the statistics of `BatchNormalization`."""
+    def side_effects(self) -> SideEffects:
+        """f's later writes to float variables other than x, as far as a trace shows them."""
         own = set(map(id, self.function.cells))
         used = self.function.kept.get("used", ()) if own and self.traced else ()
-        before = [(v, v.read_value()) for v in used if v.dtype.is_floating and id(v) not in own]
-
-        def undo() -> None:
-            for variable, value in before:
-                variable.assign(value, read_value=False)
-
-        return undo
+        return SideEffects([v for v in used if v.dtype.is_floating and id(v) not in own])
 
     def traced_for_xla(self) -> graphs.Traced:
         """The gradients of branches and loops take another form in a trace that is meant for XLA."""

@@ -13,7 +13,7 @@ import tensorflow as tf
 from keras_gd.problem import Problem, graphs
 from keras_gd.problem import layout as layouts
 from keras_gd.problem.pairs import Unclear, pair
-from keras_gd.solver import report, scipy_names, single, solve
+from keras_gd.solver import failures, report, scipy_names, single, solve
 from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers.base import Driver
@@ -128,7 +128,7 @@ def _vectorized(problem: Problem) -> Callable[[Array], Sequence[Array]] | None:
         traced(problem.start[None])
     except Exception:  # An operation that cannot be vectorized.
         return None
-    return traced
+    return failures.as_nan(traced, failures.is_singular)
 
 
 def _in_turn(problem: Problem, loop: Loop, rows: np.ndarray, trace: bool, bar: Any) -> Iterator[Result]:

@@ -61,8 +61,8 @@ _WRONG_FUNCTION = (
     "`calculus.check_gradient`."
 )
 _WRONG_AUTODIFF = (
-    "the gradient does not match the values of f. If f passes x through NumPy, `math` or `float`, autodiff "
-    'cannot follow: use TensorFlow\'s functions, or gradient="central".'
+    "the gradient does not match the values of f. If f passes x through NumPy, `math`, `float` or a "
+    "variable's `assign`, autodiff cannot follow: use TensorFlow's functions, or gradient=\"central\"."
 )
 
 

@@ -84,12 +84,15 @@ def minimize(
         if not bar.disable:
             extras.append(watchers.Bar(bar))
         with contextlib.ExitStack() as failure:
-            failure.callback(problem.side_effects())
+            side_effects = problem.side_effects()
+            failure.callback(side_effects.undo)
             result, x = run(problem, loop, problem.start, trace, extras, optimizer)
             if result.status is not Status.DIVERGED:
+                if problem.traced is not None and not problem.traced.graph.is_random:
+                    side_effects.settle(lambda: problem.evaluate(x.astype(problem.layout.dtype)))
                 failure.pop_all()
     problem.function.assign(x)
-    return result
+    return dataclasses.replace(result, nfev=problem.calls)
 
 
 def run(

@@ -9,7 +9,7 @@ from keras_gd import optimizers
 from keras_gd.problem import Problem
 from keras_gd.problem.box import Box
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver import rules
+from keras_gd.solver import failures, rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Course, Driver, Ending
 from keras_gd.solver.look_ahead import look_ahead
@@ -74,7 +74,8 @@ def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
     huge = 1e140 if problem.eps < 1e-10 else 1e30
     huge = min(max(huge, 1e6 * abs(problem.first_value), 1e6 * float(abs(problem.start).max())), 1e300)
     space = Space(box, dtype, problem.eps, huge, constraint)
-    return Loop(ONE, problem.evaluate, method, rules.ending_rule(stop, method, problem.eps), space)
+    evaluate = failures.as_nan(problem.evaluate, failures.is_singular)
+    return Loop(ONE, evaluate, method, rules.ending_rule(stop, method, problem.eps), space)
 
 
 def first_course(driver: Driver, x: Array) -> Course:
@@ -100,7 +101,8 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
 
     def tested(outcome: Outcome) -> Outcome:
         course = outcome.course
-        look = look_ahead(problem, loop, outcome.answer, course.origin)
+        with problem.side_effects().undone():
+            look = look_ahead(problem, loop, outcome.answer, course.origin)
         return outcome._replace(
             course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
         )

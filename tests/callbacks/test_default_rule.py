@@ -200,14 +200,15 @@ def test_padding_gives_no_skill_to_a_model_that_ignores_its_input():
     assert skill.losses == pytest.approx((4, 4), rel=1e-5)
 
 
-@pytest.mark.parametrize(("momentum", "status"), [(0.99, "stalled"), (0.9999, "exhausted")])
-def test_the_wait_for_statistics_follows_their_momentum(momentum, status, monkeypatch):
+@pytest.mark.parametrize(("momentum", "epochs"), [(0.99, 21), (0.9999, 25)])
+def test_the_wait_for_statistics_follows_their_momentum(momentum, epochs, monkeypatch):
+    monkeypatch.setattr(progress.Progress, "is_on_plateau", lambda self: False)
     monkeypatch.setattr(progress, "FORGOTTEN", 0.1)
     monkeypatch.setattr(sample, "in_both_modes", lambda session: (1, 9))
     model, done = keras.Sequential([keras.layers.BatchNormalization(momentum=momentum)]), StopWhen()
     model.compile(GD(0), "mse")
     fit_ones(model, done, epochs=25, validation_data=(np.ones((1, 1)), np.full((1, 1), 9)))
-    assert done.status == status
+    assert done.stopped_at == epochs
 
 
 def test_sits_out_a_warm_up():

@@ -10,6 +10,7 @@ import functools
 
 from keras_gd.problem import Problem
 from keras_gd.problem.smoothness import SINGLE
+from keras_gd.solver import failures
 from keras_gd.solver.look_ahead import faults, kinks, searches, valleys
 from keras_gd.solver.look_ahead.caution import Cautious
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
@@ -25,7 +26,7 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
     point = loop.point(point.x) if is_sharper else point
     tests = {
         faults.noise: traced is None or traced.graph.is_random,
-        faults.wrong_gradient: traced is None and differences is None,
+        faults.wrong_gradient: differences is None and _may_leave_the_tape(problem),
         # L-BFGS ends by itself with just that, on the gradients that it had.
         searches.from_here: is_sharper or bool(loop.rule.needs) or not isinstance(loop.method, LBFGS),
         kinks.across: True,
@@ -47,8 +48,17 @@ def look_ahead(problem: Problem, loop: Loop, point: Point, origin: Origin) -> Lo
     if traced is None:
         cautious = Cautious(problem, point, origin, reach(xp, point.x, origin))
         loop, value = dataclasses.replace(loop, evaluate=cautious.evaluate), cautious.value
+    else:
+        loop = dataclasses.replace(loop, evaluate=failures.as_nan(loop.evaluate, failures.is_from_a_graph))
     scout = Scout(loop, size, differences, value)
     look = Look(point, int(Finding.NOTHING))
     for test in filter(tests.get, tests):
         look = xp.when(look.is_empty, functools.partial(test, scout), look, point, origin)
     return look
+
+
+def _may_leave_the_tape(problem: Problem) -> bool:
+    """No gradient passes through NumPy, or through a variable that f assigns x to."""
+    if problem.traced is None or problem.traced.graph.calls_python:
+        return True
+    return "AssignVariableOp" in problem.traced.graph.operations and not problem.function.variables

@@ -19,6 +19,7 @@ from keras_gd.support.arrays import Array
 
 CLEAR_GAIN, CLEAR_MOVE = 1e-4, 1e-3  # Shares of f, and of a coordinate's size.
 STEP = 4 * CLEAR_MOVE  # Of a probe that must be clearly elsewhere.
+ADRIFT = 1e-5  # A number whose rounding is this share of the others' size can blur f.
 
 
 class Finding(enum.IntEnum):
@@ -159,7 +160,19 @@ class Scout:
         course = driver.finish(driver.begin(start, origin, memory))
         if driver.is_interrupted:
             raise KeyboardInterrupt
-        return look._replace(evaluations=look.evaluations + course.evaluations - 1), course.best
+        look = look._replace(evaluations=look.evaluations + course.evaluations - 1)
+        size = self.xp.largest(sizes(self.xp, start.x, origin))
+        is_adrift = self.space.eps * self.xp.largest(course.best.x) > ADRIFT * size
+        return self.xp.when(is_adrift, self._brought_back, (look, course.best), start, origin, size)
+
+    def _brought_back(
+        self, state: tuple[Look, Point], start: Point, origin: Origin, size: Array
+    ) -> tuple[Look, Point]:
+        """A number that f ignores, such as a bias before a normalization, drifts off until its rounding
+        feigns a gain."""
+        xp, (look, best) = self.xp, state
+        look, back = self.probe(look, xp.where(abs(best.x) > 3 * size, start.x, best.x))
+        return look, xp.pick(back.f - best.f < 0.01 * scale_of_f(xp, best, origin), back, best)
 
     def walked(
         self, look: Look, point: Point, origin: Origin, step: Array, multiples: Array, finding: Finding

@@ -119,7 +119,7 @@ def _learn(
         direction = -histories.applied(xp, history, rate * leg.squared_units, g)
     else:
         direction = -rate * g
-    is_negligible = _is_negligible(xp, space, point, trial, step, origin)
+    is_negligible = _is_negligible(xp, space, point, trial, step, origin) | leg.search.has_hit_an_edge
     return Leg(
         line_search.along(xp, space, trial, direction),
         history,

@@ -24,6 +24,11 @@ class Search(NamedTuple):
     trials: Array = np.float64(0)
     short_f: Array = np.float64("inf")
 
+    @property
+    def has_hit_an_edge(self) -> Array:
+        """Whether it has closed in on a place where f jumps or ends, without the slope easing."""
+        return (self.trials > TRIALS_FOR_CURVATURE) & (self.long < math.inf)
+
     def trial(self, xp: Vectors, space: Space, point: Point) -> Array:
         return space.nearest(xp, point.x + self.length * self.direction)
 

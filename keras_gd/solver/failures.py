@@ -1,0 +1,42 @@
+"""Errors that only mean that f has no value at a point."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_gd.support.arrays import Array
+
+type Evaluate = Callable[[Array], Sequence[Array]]
+
+_OF_A_MATRIX = re.compile("singular|not (invertible|successful|positive definite|converge)", re.IGNORECASE)
+
+
+def is_singular(error: Exception) -> bool:
+    """A factorization has failed, which under XLA gives NaN."""
+    is_numerical = isinstance(error, tf.errors.InvalidArgumentError | np.linalg.LinAlgError)
+    return is_numerical and bool(_OF_A_MATRIX.search(str(error)))
+
+
+def is_from_a_graph(error: Exception) -> bool:
+    return isinstance(error, tf.errors.OpError)
+
+
+def as_nan(evaluate: Evaluate, is_forgiven: Callable[[Exception], bool]) -> Evaluate:
+    """Among many points, only those that fail become NaN."""
+
+    def forgiving(x: Array) -> Sequence[Array]:
+        try:
+            return evaluate(x)
+        except Exception as error:
+            if x.ndim == 1 or len(x) == 1:
+                if not is_forgiven(error):
+                    if x.ndim > 1:
+                        error.add_note(f"At x = {x[0]}.")
+                    raise
+                return np.full(x.shape[:-1] * 2, np.nan)[()], np.full_like(x, np.nan)
+        halves = map(forgiving, np.array_split(x, 2))
+        return [np.concatenate(parts) for parts in zip(*halves, strict=True)]
+
+    return forgiving
