@@ -16,6 +16,7 @@ from keras_gd.support.arrays import Array
 
 FIRST_STEP = 0.1
 PATIENCE = 5  # Negligible steps in a row that end a leg.
+CRAWL = 1e-4  # A step along an edge is negligible if it gains less than this share of the whole fall.
 LEG = 300  # Steps after which the units are chosen afresh; in units of 1, at least ten for each variable.
 FEW = 100  # With more variables than this, a restart loses more than new units gain.
 
@@ -119,7 +120,8 @@ def _learn(
         direction = -histories.applied(xp, history, rate * leg.squared_units, g)
     else:
         direction = -rate * g
-    is_negligible = _is_negligible(xp, space, point, trial, step, origin) | leg.search.has_hit_an_edge
+    is_crawl = leg.search.has_hit_an_edge & (point.f - trial.f < CRAWL * (origin.f - trial.f))
+    is_negligible = _is_negligible(xp, space, point, trial, step, origin) | is_crawl
     return Leg(
         line_search.along(xp, space, trial, direction),
         history,

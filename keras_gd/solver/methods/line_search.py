@@ -23,11 +23,12 @@ class Search(NamedTuple):
     long: Array = np.float64("inf")  # The shortest known to be too long.
     trials: Array = np.float64(0)
     short_f: Array = np.float64("inf")
+    has_met_nan: Array = np.False_  # At the length `long`.
 
     @property
     def has_hit_an_edge(self) -> Array:
-        """Whether it has closed in on a place where f jumps or ends, without the slope easing."""
-        return (self.trials > TRIALS_FOR_CURVATURE) & (self.long < math.inf)
+        """Whether it has closed in on a place where f or its gradient stops being finite."""
+        return (self.trials > TRIALS_FOR_CURVATURE) & self.has_met_nan
 
     def trial(self, xp: Vectors, space: Space, point: Point) -> Array:
         return space.nearest(xp, point.x + self.length * self.direction)
@@ -73,4 +74,5 @@ def judge(
     is_hopeless = xp.no(is_short) & (short == 0) & (hope <= noise / 4)
     failed = xp.no(accepted) & (is_hopeless | (search.trials >= TRIALS) | xp.no(search.is_downhill))
     short_f = xp.where(falls, trial.f, search.short_f)
-    return accepted, failed, Search(*search[:2], length, short, long, search.trials + 1, short_f)
+    has_met_nan = xp.where(is_short, search.has_met_nan, xp.no(is_finite))
+    return accepted, failed, Search(*search[:2], length, short, long, search.trials + 1, short_f, has_met_nan)
