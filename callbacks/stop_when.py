@@ -139,7 +139,7 @@ class StopWhen(RuleCallback):
         self._values.add(f)
         if self._best:
             self._best.offer((f, (self._epoch_losses or [0.0])[-1]), self.interval)
-        self._rates.add(self.session.count.last_rate, f, self.session.epoch)
+        self._rates.add(self.session.count.last_rate, f)
         if self.rule is None:
             self._check_default(f)
         elif (reasons := self.reasons(f)) and not self._is_too_early(reasons):
@@ -152,9 +152,7 @@ class StopWhen(RuleCallback):
         if any(isinstance(one.rule, MaxIterations) for one in reasons):
             return False
         is_auto = any(isinstance(one, AutoGD) for one in internals.movers(session.count.optimizer))
-        is_slow = self._rates.is_warming_up(session.epoch) or (
-            is_auto and session.count.updates <= SLOW_START
-        )
+        is_slow = self._rates.is_warming_up or (is_auto and session.count.updates <= SLOW_START)
         return is_slow and not (session.trend.count and session.trend.fell())
 
     def _check_default(self, f: float) -> None:
@@ -172,9 +170,12 @@ class StopWhen(RuleCallback):
         reason = f"Watching {self.watched.name}, {reason}"
         if self._default.is_stuck:
             advice = "Try a larger learning rate, and look at the layers with `GradientNorms`"
+            if self.watched.sign < 0 and not f:
+                advice = "If the loss has fallen, try `class_weight` or another threshold"
             self._stop(Status.STALLED, f"{reason}, and training never took off. {advice}")
-        elif self._rates.was_choked:
-            fall = f"the rate fell from {self._rates.peak:.3g} to {self.session.count.last_rate:.3g}"
+        # A mean over batches falls with the rate also at its minimum, as their noise does.
+        elif self._rates.was_choked and (self.watched.is_validation or self.params.get("steps") == 1):
+            fall = f"the rate fell from {self._rates.peak:.3g} to {self._rates.rate:.3g}"
             self._stop(
                 Status.STALLED, f"{reason}, but {fall} while it was still improving. Cut it less often"
             )

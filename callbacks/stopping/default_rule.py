@@ -71,7 +71,7 @@ class DefaultRule:
         if self._lags():
             self._resume_at = self._checks + PATIENCE
             return None
-        has_no_hit = sign < 0 and best == 0  # As with the recall of a rare class.
+        has_no_hit = sign < 0 and not recent.any()  # As with the recall of a rare class.
         if not has_no_hit and (spread <= FROZEN * abs(f) or not self._is_on_plateau()):
             return reason
         self._resume_at, self.is_stuck = self._checks + PATIENCE, idle >= LONGEST_PLATEAU

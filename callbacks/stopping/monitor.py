@@ -16,8 +16,8 @@ from keras_gd.support import keras_internals as internals
 _WORDS = {
     "down": ("loss|error|entropy|divergence|perplexity|distance|hinge", "err|r?m[as]p?l?e|nll|brier|crps"),
     "up": (
-        "accuracy|precision|recall|similarity|reward|jaccard",
-        "acc|auc|f1|r2|iou|dice|psnr|ssim|bleu|mcc",
+        "accuracy|precision|recall|similarity|reward|jaccard|silhouette",
+        "acc|auc|f1|f2|fbeta|r2|iou|dice|psnr|ssim|bleu|mcc|kappa|rouge",
     ),
 }
 # Keras's callbacks that are known to add nothing to the logs.
@@ -64,7 +64,7 @@ class Monitor:
         name = self.name.removeprefix("val_")
         metric = internals.metric_named(self._session.model, name)
         direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(metric)
-        direction = direction or direction_of(metric.name if metric else name)
+        direction = direction or direction_of(metric.name if metric else name) or direction_of(name)
         if direction is None:
             raise ValueError(
                 f'Is a lower or a higher {self.name!r} better? Pass `mode="min"` or `mode="max"`.'
@@ -153,8 +153,10 @@ class Monitor:
 def direction_of(name: str) -> str | None:
     """None if the name's words tell none, or both. Most scores are better high, but not Brier's."""
     words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower()
-    if words.endswith("loss") or words == "score":
-        return "up" if words == "score" else "down"
+    if words == "score":
+        return "up"
+    if re.search(r"(loss|distance)(_\d+|_fn)?$|^loss(_|.$)", words):
+        return "down"
     told = [
         direction
         for direction, (endings, short) in _WORDS.items()

@@ -56,7 +56,7 @@ class Progress:
         if was_seen and (self._is_where_it_fell() if skill is None else skill > CHANCE):
             return True
         if not has_trained:
-            return may_be_cut and skill is not None and skill > CHANCE
+            return may_be_cut and skill is not None and skill > UNMISTAKABLE
         if self._start.is_fresh:
             return skill is not None and skill > UNMISTAKABLE
         return skill is None or skill > CHANCE
@@ -78,7 +78,9 @@ class Progress:
     def lags(self) -> bool:
         """Whether the model does far worse out of training, as batch normalization does at first."""
         session = self._session
-        momentum = max([USUAL_MOMENTUM, *(layer.momentum for layer in session.normalizations())])
+        momentum = max(
+            [USUAL_MOMENTUM, *(one.momentum for one in session.normalizations() if one.momentum < 1)]
+        )
         is_past = session.steps * (1 - momentum) > FORGOTTEN
         if is_past or not session.model.non_trainable_weights or not self.first_losses:
             return False

@@ -12,26 +12,29 @@ class RateCourse:
     """Follows the rate from check to check, beside the watched value."""
 
     def __init__(self) -> None:
-        self._rate = self.peak = self._f = self._first_f = math.nan
-        self._rose_in = -1
+        self.rate = self.peak = self._f = self._first_f = math.nan
+        self._held = self._stair = 0  # Checks since the peak, and between it and the one before.
         self._falls: list[bool] = []  # For each check since the peak, until the rate has collapsed.
 
-    def add(self, rate: float, f: float, epoch: int) -> None:
+    def add(self, rate: float, f: float) -> None:
         if math.isnan(self.peak):
             self.peak, self._first_f = rate, f
         if rate > self.peak:
-            self.peak, self._rose_in, self._falls = rate, epoch, []
+            self.peak, self._falls = rate, []
+            self._stair, self._held = self._held, 0
         elif COLLAPSED * self.peak <= rate < self.peak:
             least = GAIN * max(abs(f), NEAR_ZERO * abs(self._first_f))
             self._falls.append(self._f - f > least * rate / self.peak)
-        self._rate, self._f = rate, f
+        self.rate, self._f, self._held = rate, f, self._held + 1
 
-    def is_warming_up(self, epoch: int) -> bool:
-        return self._rose_in == epoch and self._rate == self.peak
+    @property
+    def is_warming_up(self) -> bool:
+        """Checks may come more often than the rate changes."""
+        return self.rate == self.peak and self._held <= self._stair
 
     @property
     def was_choked(self) -> bool:
         """Whether the rate has collapsed while the value never failed to fall, at a pace that would count as
         a gain at the peak rate."""
-        has_collapsed = self._rate < COLLAPSED * self.peak
+        has_collapsed = self.rate < COLLAPSED * self.peak
         return has_collapsed and len(self._falls) >= LEAST_CHECKS and all(self._falls)

@@ -128,6 +128,10 @@ class Function:
                 with self._tape:
                     self._sources, output = self.recorded(tf.constant(self.inside), self._tape)
                     self.output = tf.convert_to_tensor(output) if is_tensor(output) else output
+            # As `SpectralNormalization` does.
+            self.writes_x = bool(self.cells) and not all(
+                map(np.array_equal, self.cells, self.layout.split(self.inside))
+            )
 
     def first_gradient(self) -> tf.Tensor:
         """Of the first call, if it was `taped`."""

@@ -61,6 +61,10 @@ class Graph:
         return any("PyFunc" in name for name in self.operations)
 
     @property
+    def assigns(self) -> bool:
+        return "AssignVariableOp" in self.operations
+
+    @property
     def is_random(self) -> bool:
         return any("Random" in name or name in ("Multinomial", "TruncatedNormal") for name in self.operations)
 

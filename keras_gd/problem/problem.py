@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.problem import graphs
+from keras_gd.problem import failures, graphs
 from keras_gd.problem import layout as layouts
 from keras_gd.problem.differences import Differences
 from keras_gd.problem.function import Function, is_tensor
@@ -68,7 +68,12 @@ class Problem:
 
     def value(self, x: np.ndarray) -> float:
         self.calls += 1
-        return _number(self.function.at(x))
+        try:
+            return _number(self.function.at(x))
+        except Exception as error:
+            if failures.is_singular(error):
+                return math.nan
+            raise
 
     def evaluate(self, x: np.ndarray) -> tuple[np.float64, np.ndarray]:
         if self.method != "autodiff":

@@ -10,10 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_gd.problem import Problem, graphs
+from keras_gd.problem import Problem, failures, graphs
 from keras_gd.problem import layout as layouts
 from keras_gd.problem.pairs import Unclear, pair
-from keras_gd.solver import failures, report, scipy_names, single, solve
+from keras_gd.solver import report, scipy_names, single, solve
 from keras_gd.solver.arrays import MANY
 from keras_gd.solver.drivers import progress as bars
 from keras_gd.solver.drivers.base import Driver

@@ -92,6 +92,8 @@ def minimize(
                     side_effects.settle(lambda: problem.evaluate(x.astype(problem.layout.dtype)))
                 failure.pop_all()
     problem.function.assign(x)
+    if problem.function.writes_x and result.status is not Status.DIVERGED:
+        problem.value(x)  # `fun` belongs to what f makes of x.
     return dataclasses.replace(result, nfev=problem.calls)
 
 

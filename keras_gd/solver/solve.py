@@ -6,10 +6,10 @@ import keras
 import numpy as np
 
 from keras_gd import optimizers
-from keras_gd.problem import Problem
+from keras_gd.problem import Problem, failures
 from keras_gd.problem.box import Box
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver import failures, rules
+from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
 from keras_gd.solver.drivers.base import Course, Driver, Ending
 from keras_gd.solver.look_ahead import look_ahead
@@ -74,7 +74,9 @@ def loop_for(problem: Problem, optimizer: Any, stop: Any) -> Loop:
     huge = 1e140 if problem.eps < 1e-10 else 1e30
     huge = min(max(huge, 1e6 * abs(problem.first_value), 1e6 * float(abs(problem.start).max())), 1e300)
     space = Space(box, dtype, problem.eps, huge, constraint)
-    evaluate = failures.as_nan(problem.evaluate, failures.is_singular)
+    evaluate: failures.Evaluate = problem.evaluate
+    if problem.method == "autodiff":  # The others go through `value`, which forgives the same.
+        evaluate = failures.as_nan(evaluate, failures.is_singular)
     return Loop(ONE, evaluate, method, rules.ending_rule(stop, method, problem.eps), space)
 
 

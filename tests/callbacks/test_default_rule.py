@@ -239,3 +239,14 @@ def test_a_score_that_never_leaves_zero_is_stuck():
     reasons = [rule.check(0.0, None, sign=-1) for _ in range(330)]
     assert not any(reasons[:300])
     assert "its best, 0, " in next(filter(None, reasons))
+
+
+def test_a_warm_up_ends_within_its_epoch():
+    done = StopWhen(stop.absolute_f(1e-3), every=2)
+    fit_ones(parabola(GD()), Schedule(lambda t: 1e-9, warmup=6), done, batches=30)
+    assert (done.status, done.stopped_at) == ("stalled", 8)
+
+
+def test_a_score_that_climbs_to_zero_is_not_stuck():
+    rule = DefaultRule(lambda: False, lambda: np.inf, lambda: False, may_overfit=False)
+    assert any(rule.check(max(0.0, 3.0 - check), None, sign=-1) for check in range(30))

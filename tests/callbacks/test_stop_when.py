@@ -144,7 +144,7 @@ def test_higher_is_better(name, mode):
     ("direction", "names"),
     [
         ("up", "terrain_dice lossy_psnr mIoU meanAccuracy f1score top5_acc r2_score rewards"),
-        ("down", "dice_loss logloss rmse word_errors crossentropy brier_score"),
+        ("down", "dice_loss loss_dice jaccard_distance logloss rmse word_errors crossentropy brier_score"),
         (None, "log_score accuracy_error terrain maestro"),
     ],
 )

@@ -443,3 +443,13 @@ def test_a_wall_across_a_stiff_valley_is_an_edge():
         return (x[0] - 2) ** 2 + 1e6 * (x[1] - x[0]) ** 2 + (x[2] - 1) ** 2 if x[0] <= 1 else 1e10
 
     assert minimize(f, np.zeros(3, "float32"), gradient="central").status == "stalled"
+
+
+def test_a_small_gain_far_off_is_not_taken_for_rounding():
+    """Two features are nearly equal, so their weights end in the hundreds, for a gain of under 1%."""
+    random = np.random.default_rng(6)
+    features = random.normal(size=(200, random.integers(3, 7)))
+    features[:, -1] = features[:, -2] + 10 ** random.uniform(-4, -2) * features[:, -1]
+    a, y = np.float32(features), np.float32(features[:, :-2].sum(1) + random.normal(size=200))
+    result = minimize(lambda w: tf.reduce_mean((tf.linalg.matvec(a, w) - y) ** 2), 0 * abs(a[0]))
+    assert result.fun == pytest.approx(np.linalg.lstsq(features, y)[1].item() / 200, rel=1e-3)

@@ -82,3 +82,19 @@ def test_a_run_does_not_crawl_along_the_edge_of_overflow():
     result = minimize(mixture, [0, 4, 0, -1])
     assert result.status in ("stalled", "diverged")
     assert result.nfev < 10_000
+
+
+def test_variables_hold_what_f_makes_of_the_answer():
+    w = tf.Variable(np.array([3.0, 4.0]))
+    minimize(lambda: (w.assign(w / tf.norm(w)), w[0])[1], w, GD(), stop=stop.max_iterations(1))
+    assert np.linalg.norm(w) == pytest.approx(1)
+
+
+def test_differences_back_away_from_a_singular_matrix():
+    result = minimize(lambda x: np.linalg.cholesky([[x - 1]]).item() ** 2, 3, gradient="central")
+    assert result.x == pytest.approx(1, abs=1e-3)
+
+
+def test_an_error_in_the_gradient_function_reaches_its_user():
+    with pytest.raises(np.linalg.LinAlgError):
+        minimize(lambda x: x @ x, [1, 2], gradient=lambda x: np.linalg.solve(np.zeros((2, 2)), x))

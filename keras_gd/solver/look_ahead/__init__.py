@@ -8,9 +8,8 @@
 import dataclasses
 import functools
 
-from keras_gd.problem import Problem
+from keras_gd.problem import Problem, failures
 from keras_gd.problem.smoothness import SINGLE
-from keras_gd.solver import failures
 from keras_gd.solver.look_ahead import faults, kinks, searches, valleys
 from keras_gd.solver.look_ahead.caution import Cautious
 from keras_gd.solver.look_ahead.scout import Finding, Look, Scout
@@ -61,4 +60,4 @@ def _may_leave_the_tape(problem: Problem) -> bool:
     """No gradient passes through NumPy, or through a variable that f assigns x to."""
     if problem.traced is None or problem.traced.graph.calls_python:
         return True
-    return "AssignVariableOp" in problem.traced.graph.operations and not problem.function.variables
+    return problem.traced.graph.assigns and not problem.function.variables

@@ -172,7 +172,12 @@ class Scout:
         feigns a gain."""
         xp, (look, best) = self.xp, state
         look, back = self.probe(look, xp.where(abs(best.x) > 3 * size, start.x, best.x))
-        return look, xp.pick(back.f - best.f < 0.01 * scale_of_f(xp, best, origin), back, best)
+        blur = self.clear_gain(best, origin)
+        for side in 4, -4:
+            look, beside = self.probe(look, best.x * (1 + side * self.space.eps * self.pattern))
+            blur = xp.maximum(blur, 10 * abs(beside.f - best.f))
+        is_feigned = back.f - best.f < xp.minimum(blur, 0.01 * scale_of_f(xp, best, origin))
+        return look, xp.pick(is_feigned, back, best)
 
     def walked(
         self, look: Look, point: Point, origin: Origin, step: Array, multiples: Array, finding: Finding

@@ -10,13 +10,15 @@ from keras_gd.support.arrays import Array
 
 type Evaluate = Callable[[Array], Sequence[Array]]
 
-_OF_A_MATRIX = re.compile("singular|not (invertible|successful|positive definite|converge)", re.IGNORECASE)
+_OF_A_MATRIX = {
+    np.linalg.LinAlgError: "(?i)singular|not positive definite|not converge",
+    tf.errors.InvalidArgumentError: "is not invertible|was not successful",
+}
 
 
 def is_singular(error: Exception) -> bool:
     """A factorization has failed, which under XLA gives NaN."""
-    is_numerical = isinstance(error, tf.errors.InvalidArgumentError | np.linalg.LinAlgError)
-    return is_numerical and bool(_OF_A_MATRIX.search(str(error)))
+    return any(isinstance(error, kind) and re.search(text, str(error)) for kind, text in _OF_A_MATRIX.items())
 
 
 def is_from_a_graph(error: Exception) -> bool:
