@@ -1,8 +1,11 @@
 """Ends `fit` by a rule."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.row import Row
@@ -84,6 +87,7 @@ class StopWhen(RuleCallback):
         self._pooled: list[float] = []
         self._epoch_losses: list[float] = []  # Beside a watched metric.
         self._values = verdict.LossTrend(period=1)
+        self._terms = verdict.LossTrend(period=1)  # The sum of all logged losses, for a step without `loss`.
 
     def before_first_step(self) -> None:
         self._progress = Progress(self.session)
@@ -127,6 +131,8 @@ class StopWhen(RuleCallback):
         name = "val_loss" if self.watched.is_validation else "loss"
         if self.watched.name != name and name in logs:
             self._epoch_losses.append(float(logs[name]))
+        if "loss" not in logs and (terms := [key for key in logs if re.fullmatch("(?!val_).*loss", key)]):
+            self._terms.add(sum(float(np.mean(logs[key])) for key in terms))
         super().end_epoch(logs)
 
     def check(self, f: float) -> None:
@@ -223,7 +229,8 @@ class StopWhen(RuleCallback):
 
     def _judged(self, ending: tuple[Status, str]) -> tuple[Status, str]:
         session, progress = self.session, self._progress
-        trend = session.trend if session.trend.count or not self.reads_value else self._values
+        stand_in = self._terms if self.watched.sign < 0 and self._terms.count else self._values
+        trend = session.trend if session.trend.count or not self.reads_value else stand_in
         weights = session.weights(trainable=True) + session.statistics()
         status, message = verdict.judge(*ending, trend, weights, progress.fell_unseen, progress.first_losses)
         progress.close()

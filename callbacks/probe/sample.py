@@ -58,7 +58,7 @@ def least_loss(session: Session) -> float | None:
 
 
 def ignores_input(session: Session) -> bool:
-    """Whether samples whose targets differ get one output, and would not with other weights."""
+    """Whether samples get one output, though any targets differ, and would not with other weights."""
     return bool(_tried(session, _ignores_input, session.sample))
 
 
@@ -102,8 +102,10 @@ def _predictions(model: keras.Model, batches: list[Any]) -> Any:
 
 def _ignores_input(model: keras.Model, batches: list[Any]) -> bool:
     y = _joined([batch[1] for batch in batches])
-    if y is None or _are_constant(y) or not _are_constant(_predictions(model, batches)):
+    if (y is not None and _are_constant(y)) or not _are_constant(outputs := _predictions(model, batches)):
         return False
+    if y is None and not any(keras.ops.convert_to_numpy(part).any() for part in keras.tree.flatten(outputs)):
+        return False  # They may be each sample's loss.
     # Give it every chance to respond: live units, and inputs that saturate none.
     random = np.random.default_rng(0)
     for weight in filter(_is_float, model.weights):

@@ -119,6 +119,10 @@ class Monitor:
 
     def _find(self, names: Collection[str]) -> str:
         matches = [name for name in names if name.lower() == self.name.lower()]
+        if not matches and self.name in ("loss", "val_loss") and "loss" not in names:
+            raise ValueError(
+                f"`train_step` logs no `loss`. Log one, or pass one of {sorted(names)} as `monitor`."
+            )
         if not matches:
             requirement = (
                 f"one of the logged values, {sorted(names)}, or be added by an earlier callback, from the "

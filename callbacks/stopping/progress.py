@@ -8,6 +8,7 @@ import keras
 
 from keras_gd.callbacks.probe import sample
 from keras_gd.callbacks.probe.session import Session
+from keras_gd.stop.verdict import FAR_RISE
 
 CHANCE = 0.05  # A skill below this is none.
 UNMISTAKABLE = 0.5  # A skill that random weights hardly ever have.
@@ -53,13 +54,18 @@ class Progress:
         has_trained = session.count.last_rate * session.count.updates >= LEAST_TRAINING
         may_be_cut = session.rate.may_vary and not self._start.is_fresh  # Earlier rates are then unknown.
         skill = self.skill() if was_seen or has_trained or may_be_cut else None
-        if was_seen and (self._is_where_it_fell() if skill is None else skill > CHANCE):
+        if was_seen and (self._is_where_it_fell() if skill is None else skill > self._least_skill()):
             return True
         if not has_trained:
             return may_be_cut and skill is not None and skill > UNMISTAKABLE
         if self._start.is_fresh:
             return skill is not None and skill > UNMISTAKABLE
         return skill is None or skill > CHANCE
+
+    def _least_skill(self) -> float:
+        """A loss far above where the last fall began may be another loss, or a ruined model."""
+        start, trend = _falls[self._session.model][0], self._session.trend
+        return UNMISTAKABLE if trend.count and trend.level - start > FAR_RISE * abs(start) else CHANCE
 
     def _is_where_it_fell(self) -> bool:
         """The weights may have been reset since, or the loss changed."""
@@ -91,8 +97,8 @@ class Progress:
         """How much lower the loss is with the right targets than with those of other samples, as a share:
         0 at chance. It costs a forward pass over the first batches. None if there are no such targets."""
         right, wrong = sample.right_and_wrong(self._session) or (0, 0)
-        # A negative loss has a constant in it.
-        if right < 0 and (least := sample.least_loss(self._session)) is not None and least < right:
+        # A loss may have a constant in it, such as the entropy of soft targets.
+        if right != wrong and (least := sample.least_loss(self._session)) is not None and least < right:
             right, wrong = right - least, wrong - least
         return None if wrong == right else (wrong - right) / max(abs(wrong), abs(right))
 

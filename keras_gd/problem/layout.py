@@ -140,7 +140,7 @@ def read(x: Any, name: str) -> tuple[Layout, list[np.ndarray], list[Variable]]:
         values = [_as_floats(leaf, name) for leaf in leaves]
     if not any(value.size for value in values):
         raise ValueError(
-            arguments.complaint(name, "at least one number (a model has none until it is built)", x)
+            arguments.complaint(name, "at least one number (a model that is frozen or not built has none)", x)
         )
     for own_name, value in zip(names, values, strict=True):
         if not np.isfinite(value).all():
@@ -184,7 +184,8 @@ def _as_floats(leaf: Any, name: str) -> np.ndarray:
     if array.dtype.kind in "iu":
         return array.astype("float64")
     if array.dtype.name not in ("bfloat16", "float16", "float32", "float64", "complex64", "complex128"):
-        raise TypeError(arguments.complaint(name, _REQUIREMENT, leaf))
+        hint = ", such as `model.trainable_variables`" * isinstance(leaf, keras.Layer)
+        raise TypeError(arguments.complaint(name, _REQUIREMENT + hint, leaf))
     return array
 
 

@@ -20,7 +20,7 @@ _EDGE = (
 )
 _FLAT = (
     "f is flat all around the start, so nothing shows whether it is lower elsewhere. If f underflows, "
-    "saturates or rounds there, try another start."
+    "saturates or rounds there, try another start. If it can be no lower, x is already a minimum."
 )
 _NOISE = (
     "f differs from call to call, so no minimum can be confirmed. Fix its random numbers or turn dropout "

@@ -103,7 +103,7 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
 
     def tested(outcome: Outcome) -> Outcome:
         course = outcome.course
-        with problem.side_effects().undone():
+        with problem.side_effects().statistics().undone():
             look = look_ahead(problem, loop, outcome.answer, course.origin)
         return outcome._replace(
             course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
@@ -130,6 +130,8 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
                 is_lower = is_lower | _gains_a_little(loop, outcome)
             resumes = is_lower & (outcome.course.ending == Ending.STUCK) & isinstance(loop.method, LBFGS)
             resumes = resumes & xp.isfinite(xp.largest(outcome.look.seen.g))
+            if not resumes_left:
+                outcome = xp.when(resumes & _has_vanished(loop, outcome), _cleared, outcome)
             if not (resumes_left and np.any(resumes)):
                 break
             outcome = xp.when(resumes, resumed, outcome)
@@ -142,6 +144,16 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
         _is_untested(outcome) | (course.ending == Ending.NONE), int(Ending.INTERRUPTED), course.ending
     )
     return answered(outcome._replace(course=course._replace(ending=ending)))
+
+
+def _has_vanished(loop: Loop, outcome: Outcome) -> Array:
+    """A loss on separable data nears 0 for ever, so some share of it can always be gained."""
+    least = loop.space.eps**1.5 * loop.xp.minimum(outcome.course.origin.f, 1.0)
+    return (outcome.look.seen.f >= 0) & (outcome.answer.f < least)
+
+
+def _cleared(outcome: Outcome) -> Outcome:
+    return outcome._replace(look=outcome.look._replace(finding=int(Finding.NOTHING)))
 
 
 def _gains_a_little(loop: Loop, outcome: Outcome) -> Array:

@@ -250,3 +250,33 @@ def test_a_warm_up_ends_within_its_epoch():
 def test_a_score_that_climbs_to_zero_is_not_stuck():
     rule = DefaultRule(lambda: False, lambda: np.inf, lambda: False, may_overfit=False)
     assert any(rule.check(max(0.0, 3.0 - check), None, sign=-1) for check in range(30))
+
+
+def test_dead_units_are_seen_without_targets():
+    class Autoencoder(keras.Sequential):
+        def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+            return keras.ops.mean((x - y_pred) ** 2)
+
+    dead = keras.layers.Dense(2, "relu", bias_initializer=keras.initializers.Constant(-99))
+    model, done = Autoencoder([dead, keras.layers.Dense(1)]), StopWhen(stop.absolute_f(1e-2))
+    model.compile(GD(0.4))
+    model.fit(np.random.default_rng(0).normal(5, 1, (32, 1)), epochs=20, callbacks=[done], verbose=0)
+    assert done.status == "stalled" and "one output" in done.message
+
+
+def test_an_earlier_fall_does_not_vouch_for_a_ruined_model(monkeypatch):
+    model, done = parabola(GD(0.25)), StopWhen(stop.absolute_f(1e-3))
+    fit_ones(model, done, epochs=20)
+    model.set_weights([np.array([9.0])])
+    model.compile(GD(1e-9), "mse")
+    monkeypatch.setattr(progress.Progress, "skill", lambda self: 0.1)
+    fit_ones(model, done, epochs=20)
+    assert done.status == "stalled"
+
+
+def test_the_entropy_of_soft_targets_hides_no_skill():
+    x = np.random.default_rng(0).normal(size=(32, 1))
+    model, done = keras.Sequential([keras.layers.Dense(1, "sigmoid", kernel_initializer="zeros")]), StopWhen()
+    model.compile(GD(1.0), "binary_crossentropy")
+    model.fit(x, 1 / (1 + np.exp(-0.2 * x)), epochs=60, callbacks=[done], verbose=0)
+    assert done.status == "converged"

@@ -8,6 +8,7 @@ import scipy.stats
 import tensorflow as tf
 
 from keras_gd import GD, AutoGD, LineSearchGD, Subgradient, minimize, minimize_many, stop
+from keras_gd.solver import solve
 
 ROUNDED = {
     "the value, to an integer": lambda x: int(np.sum((x - 2) ** 2)),
@@ -453,3 +454,17 @@ def test_a_small_gain_far_off_is_not_taken_for_rounding():
     a, y = np.float32(features), np.float32(features[:, :-2].sum(1) + random.normal(size=200))
     result = minimize(lambda w: tf.reduce_mean((tf.linalg.matvec(a, w) - y) ** 2), 0 * abs(a[0]))
     assert result.fun == pytest.approx(np.linalg.lstsq(features, y)[1].item() / 200, rel=1e-3)
+
+
+def test_a_shift_that_softmax_ignores_does_not_feign_a_gain():
+    p = np.random.default_rng(36).dirichlet(np.ones(6)).astype("float32")
+    result = minimize(lambda w: tf.reduce_sum(p * (np.log(p) - w + tf.reduce_logsumexp(w))), 0 * p)
+    assert result.success and scipy.special.softmax(result.x) == pytest.approx(p, abs=1e-3)
+
+
+def test_a_loss_that_has_all_but_vanished_is_a_success(monkeypatch):
+    monkeypatch.setattr(solve, "RESUMES", 0)
+    x = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")
+    separable = x * np.sign(x[:, :1])
+    result = minimize(lambda w: tf.reduce_sum(tf.nn.softplus(-tf.linalg.matvec(separable, w))), 0 * x[0])
+    assert result.success and result.fun < 1e-10

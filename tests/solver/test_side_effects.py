@@ -98,3 +98,9 @@ def test_differences_back_away_from_a_singular_matrix():
 def test_an_error_in_the_gradient_function_reaches_its_user():
     with pytest.raises(np.linalg.LinAlgError):
         minimize(lambda x: x @ x, [1, 2], gradient=lambda x: np.linalg.solve(np.zeros((2, 2)), x))
+
+
+def test_a_counter_in_f_keeps_the_calls_of_the_look_ahead():
+    w, as_float, as_int = tf.Variable(3.0), tf.Variable(0.0), tf.Variable(0)
+    minimize(lambda: (as_float.assign_add(1), as_int.assign_add(1), (w - 1) ** 2)[2], w)
+    assert as_float.numpy() == as_int.numpy() > 0

@@ -315,3 +315,20 @@ def test_a_schedule_refuses_an_update_that_it_cannot_reach():
     fit_ones(model)
     with pytest.raises(ValueError, match="compiled earlier"):
         fit_ones(model, Schedule("linear"), batches=2)
+
+
+def test_a_step_without_loss_is_judged_by_its_other_losses():
+    class Student(keras.Sequential):
+        def train_step(self, data):
+            return {"student_loss": super().train_step(data)["loss"], "acc": 1.0}
+
+    x, done = (
+        np.ones((1, 1)),
+        StopWhen(stop.absolute_f(0.1, steps=5), monitor="acc", restore_best_weights=True),
+    )
+    model = Student([keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")])
+    model.compile(GD(0.25), "mse")
+    model.fit(x, 0 * x, epochs=9, callbacks=[done], verbose=0)
+    assert done.status == "converged" and "The loss fell from 1 to" in done.message
+    with pytest.raises(ValueError, match=r"logs no `loss`.*student_loss"):
+        model.fit(x, 0 * x, callbacks=[StopWhen()], verbose=0)

@@ -177,7 +177,8 @@ class Scout:
             look, beside = self.probe(look, best.x * (1 + side * self.space.eps * self.pattern))
             blur = xp.maximum(blur, 10 * abs(beside.f - best.f))
         is_feigned = back.f - best.f < xp.minimum(blur, 0.01 * scale_of_f(xp, best, origin))
-        return look, xp.pick(is_feigned, back, best)
+        is_blurred = start.f - best.f < blur  # Rounding there explains the whole gain.
+        return look, xp.pick(is_blurred, start, xp.pick(is_feigned, back, best))
 
     def walked(
         self, look: Look, point: Point, origin: Origin, step: Array, multiples: Array, finding: Finding
