@@ -119,7 +119,7 @@ def _of_an_int(schedule: Callable[[Any], Any]) -> Callable[[int], Any]:
     is_stock = type(schedule).__module__.startswith(("keras.", "keras_gd."))
     if is_stock and not any(hasattr(part, "assign") for part in keras.tree.flatten(vars(schedule))):
         return _tabulated(schedule, keras.ops)
-    return lambda step: keras.ops.squeeze(schedule(keras.ops.array(step)))
+    return lambda step: keras.ops.convert_to_numpy(schedule(keras.ops.array(step))).squeeze()
 
 
 def _tabulated(schedule: Callable[[Any], Any], xp: Any) -> Callable[[int], Any]:

@@ -64,7 +64,7 @@ class Monitor:
         name = self.name.removeprefix("val_")
         metric = internals.metric_named(self._session.model, name)
         direction = {"min": "down", "max": "up"}.get(mode) or internals.direction(metric)
-        direction = direction or direction_of(metric.name if metric else name) or direction_of(name)
+        direction = direction or direction_of(metric.name if metric else name)  # Not by its output's name.
         if direction is None:
             raise ValueError(
                 f'Is a lower or a higher {self.name!r} better? Pass `mode="min"` or `mode="max"`.'
