@@ -37,7 +37,8 @@ def as_nan(evaluate: Evaluate, is_forgiven: Callable[[Exception], bool]) -> Eval
                     if x.ndim > 1:
                         error.add_note(f"At x = {x[0]}.")
                     raise
-                return np.full(x.shape[:-1] * 2, np.nan)[()], np.full_like(x, np.nan)
+                f = np.float64("nan") if x.ndim == 1 else np.full((1, 1), np.nan)
+                return f, np.full_like(x, np.nan)
         halves = map(forgiving, np.array_split(x, 2))
         return [np.concatenate(parts) for parts in zip(*halves, strict=True)]
 

@@ -128,10 +128,12 @@ class Function:
                 with self._tape:
                     self._sources, output = self.recorded(tf.constant(self.inside), self._tape)
                     self.output = tf.convert_to_tensor(output) if is_tensor(output) else output
-            # As `SpectralNormalization` does.
-            self.writes_x = bool(self.cells) and not all(
-                map(np.array_equal, self.cells, self.layout.split(self.inside))
-            )
+            self._left = [cell.read_value() for cell in self.cells]
+
+    @property
+    def writes_x(self) -> bool:
+        """Whether the first call changed the variables, as `SpectralNormalization` does."""
+        return bool(self.cells) and not all(map(np.array_equal, self._left, self.layout.split(self.inside)))
 
     def first_gradient(self) -> tf.Tensor:
         """Of the first call, if it was `taped`."""

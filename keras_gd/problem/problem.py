@@ -124,11 +124,11 @@ class Problem:
         self.why_eager = "it gives another value at each call"
         return None
 
-    def side_effects(self) -> SideEffects:
+    def side_effects(self, only: Callable[[tf.Variable], bool] = lambda _: True) -> SideEffects:
         """f's later writes to float variables other than x, as far as a trace shows them."""
         own = set(map(id, self.function.cells))
         used = self.function.kept.get("used", ()) if own and self.traced else ()
-        return SideEffects([v for v in used if v.dtype.is_floating and id(v) not in own])
+        return SideEffects([v for v in used if v.dtype.is_floating and id(v) not in own and only(v)])
 
     def traced_for_xla(self) -> graphs.Traced:
         """The gradients of branches and loops take another form in a trace that is meant for XLA."""

@@ -16,10 +16,6 @@ class SideEffects:
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
         self._before = [(variable, variable.read_value()) for variable in variables]
 
-    def statistics(self) -> SideEffects:
-        """Only `BatchNormalization`'s, as they are now."""
-        return SideEffects([variable for variable, _ in self._before if _is_statistic(variable)])
-
     def undo(self) -> None:
         for variable, value in self._before:
             variable.assign(value, read_value=False)
@@ -36,7 +32,7 @@ class SideEffects:
         mixed in trial points, and lag behind a quick method."""
         moving = []
         for variable, value in self._before:
-            if _is_statistic(variable) and not np.array_equal(variable.numpy(), value):
+            if is_statistic(variable) and not np.array_equal(variable.numpy(), value):
                 moving.append(variable)
                 variable.assign(tf.where(tf.math.is_finite(variable), variable, value))
         for _ in range(ROUNDS if moving else 0):
@@ -53,7 +49,7 @@ class SideEffects:
                     variable.assign(tf.cast(limit, variable.dtype))
 
 
-def _is_statistic(variable: tf.Variable) -> bool:
+def is_statistic(variable: tf.Variable) -> bool:
     return "moving_" in variable.name
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from keras_gd import optimizers
 from keras_gd.problem import Problem, failures
 from keras_gd.problem.box import Box
+from keras_gd.problem.side_effects import is_statistic
 from keras_gd.problem.smoothness import SINGLE
 from keras_gd.solver import rules
 from keras_gd.solver.arrays import ONE
@@ -103,7 +104,7 @@ def solve(driver: Driver, course: Course, problem: Problem) -> Outcome:
 
     def tested(outcome: Outcome) -> Outcome:
         course = outcome.course
-        with problem.side_effects().statistics().undone():
+        with problem.side_effects(only=is_statistic).undone():
             look = look_ahead(problem, loop, outcome.answer, course.origin)
         return outcome._replace(
             course=course._replace(evaluations=course.evaluations + look.evaluations), look=look
